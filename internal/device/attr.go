@@ -1,0 +1,63 @@
+package device
+
+import "net/netip"
+
+// Transport is the protocol on the wire.
+type Transport uint8
+
+// The transports.
+const (
+	InfiniBand Transport = iota + 1
+	RoCE
+	IWARP
+)
+
+// Caps is a set of things that not every device does.
+type Caps uint16
+
+const (
+	// CapImmediate allows [OpWriteImm].
+	CapImmediate Caps = 1 << iota
+	// CapAtomics allows [OpCompareSwap] and [OpFetchAdd].
+	CapAtomics
+	// CapWindowType1 allows [WindowType1].
+	CapWindowType1
+	// CapWindowType2 allows [WindowType2], [OpLocalInvalidate] and [OpSendInvalidate].
+	CapWindowType2
+	// CapSRQResize allows [SRQ.Resize].
+	CapSRQResize
+	// CapTimewait means that [TimewaitExit] follows a disconnect.
+	CapTimewait
+	// CapSilentFaults means that a failed queue pair may show in its CQ alone.
+	CapSilentFaults
+	// CapReadNeedsRemoteWrite means that the local buffer of an RDMA read needs
+	// [AccessRemoteWrite], as on iWARP hardware.
+	CapReadNeedsRemoteWrite
+)
+
+// Has reports whether c holds all of want.
+func (c Caps) Has(want Caps) bool { return c&want == want }
+
+// Attr is a device's identity and limits.
+type Attr struct {
+	Name      string // "rxe0", "soft"
+	Vendor    string
+	Hardware  uint32
+	Firmware  string
+	Transport Transport
+	// Addr is the local address, with its zone if link-local. It is unspecified
+	// on a device that uses them all.
+	Addr netip.Addr
+	Caps Caps
+
+	MaxQP, MaxQPDepth              int
+	MaxSGE, MaxReadSGE             int
+	MaxReadsIn, MaxReadsOut        int // per queue pair
+	MaxCQ, MaxPD, MaxMR, MaxWindow int
+	MaxSRQ, MaxSRQDepth, MaxSRQSGE int
+	MaxMRSize                      uint64
+	MaxMessage                     uint32
+
+	// The most private data that reaches the peer.
+	MaxConnectData, MaxAcceptData, MaxRejectData int
+}
