@@ -1,0 +1,211 @@
+package handle
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// The reasons for which the tree refuses.
+var (
+	ErrClosed = errors.New("the handle, or one that it needs, is closed")
+	ErrInUse  = errors.New("other handles still use it; close those first")
+)
+
+// Kind is a sort of handle. An adapter closes them in this order, so that none
+// outlives one that it uses.
+type Kind uint8
+
+// The kinds.
+const (
+	ServicePoint Kind = iota
+	EP
+	SRQ
+	RMR
+	LMR
+	EVD
+	CNO
+	PZ
+	kinds
+)
+
+// Tree holds the open handles of one adapter. Its lock is a leaf: it is never
+// held while a handle is built or destroyed.
+type Tree struct {
+	busy sync.WaitGroup // constructors and closes in progress
+
+	mu      sync.Mutex
+	closing bool
+	open    [kinds]map[*Member]struct{}
+	made    [kinds]uint64
+}
+
+// Member is one handle's place in a [Tree].
+type Member struct {
+	tree    *Tree
+	kind    Kind
+	destroy func() error
+	closed  atomic.Bool
+
+	// Guarded by tree.mu.
+	uses  []*Member
+	users int
+}
+
+// Join runs build, which leaves nothing behind if it fails, and makes m a member
+// that uses the others. Whichever close comes first then runs destroy, once.
+func (t *Tree) Join(m *Member, kind Kind, build, destroy func() error, uses ...*Member) error {
+	m.tree, m.kind, m.destroy = t, kind, destroy
+	t.mu.Lock()
+	if err := m.use(uses); err != nil {
+		t.mu.Unlock()
+		return err
+	}
+	t.busy.Add(1)
+	t.mu.Unlock()
+	defer t.busy.Done()
+
+	err := build()
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err != nil {
+		m.release()
+		return err
+	}
+	if t.open[kind] == nil {
+		t.open[kind] = make(map[*Member]struct{})
+	}
+	t.open[kind][m] = struct{}{}
+	t.made[kind]++
+	return nil
+}
+
+// Closed reports whether a close of m has begun.
+func (m *Member) Closed() bool { return m.closed.Load() }
+
+// Use replaces the members that m uses, or fails and changes nothing.
+func (m *Member) Use(uses ...*Member) error {
+	m.tree.mu.Lock()
+	defer m.tree.mu.Unlock()
+	return m.use(uses)
+}
+
+func (m *Member) use(uses []*Member) error {
+	if m.tree.closing || m.Closed() || slices.ContainsFunc(uses, (*Member).Closed) {
+		return ErrClosed
+	}
+	m.release()
+	m.uses = uses
+	for _, used := range uses {
+		used.users++
+	}
+	return nil
+}
+
+func (m *Member) release() {
+	for _, used := range m.uses {
+		used.users--
+	}
+	m.uses = nil
+}
+
+// Hold makes Close refuse until the matching Release.
+func (m *Member) Hold() error {
+	m.tree.mu.Lock()
+	defer m.tree.mu.Unlock()
+	if m.Closed() {
+		return ErrClosed
+	}
+	m.users++
+	return nil
+}
+
+// Release undoes one Hold.
+func (m *Member) Release() {
+	m.tree.mu.Lock()
+	defer m.tree.mu.Unlock()
+	m.users--
+}
+
+// Close destroys m, unless it is closed or in use.
+func (m *Member) Close() error {
+	t := m.tree
+	t.mu.Lock()
+	switch {
+	case t.closing || m.Closed():
+		t.mu.Unlock()
+		return ErrClosed
+	case m.users > 0:
+		t.mu.Unlock()
+		return ErrInUse
+	}
+	m.closed.Store(true)
+	t.busy.Add(1)
+	t.mu.Unlock()
+	defer t.busy.Done()
+	return m.leave()
+}
+
+func (m *Member) leave() error {
+	err := m.destroy()
+	m.tree.mu.Lock()
+	defer m.tree.mu.Unlock()
+	m.release()
+	delete(m.tree.open[m.kind], m)
+	return err
+}
+
+// Seal refuses every later Join and Close, and waits for those in progress. It
+// fails if the tree is sealed already, or if more than limit members are open;
+// a negative limit allows any number.
+func (t *Tree) Seal(limit int) error {
+	t.mu.Lock()
+	open := 0
+	for _, members := range t.open {
+		open += len(members)
+	}
+	switch {
+	case t.closing:
+		t.mu.Unlock()
+		return ErrClosed
+	case limit >= 0 && open > limit:
+		t.mu.Unlock()
+		return ErrInUse
+	}
+	t.closing = true
+	t.mu.Unlock()
+	t.busy.Wait()
+	return nil
+}
+
+// Sealed reports whether Seal has succeeded.
+func (t *Tree) Sealed() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.closing
+}
+
+// Clear destroys every member of a sealed tree.
+func (t *Tree) Clear() error {
+	var errs []error
+	for kind := range kinds {
+		t.mu.Lock()
+		members := slices.Collect(maps.Keys(t.open[kind]))
+		t.mu.Unlock()
+		for _, m := range members {
+			m.closed.Store(true)
+			errs = append(errs, m.leave())
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Count returns how many members of a kind were ever made, and how many are open.
+func (t *Tree) Count(kind Kind) (made, open uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.made[kind], uint64(len(t.open[kind]))
+}
