@@ -1,0 +1,176 @@
+package registry
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/udapl/udapl/internal/device/verbs"
+)
+
+var (
+	ib0    = netip.MustParseAddr("192.0.2.1")
+	ib1    = netip.MustParseAddr("2001:db8::1")
+	office = netip.MustParseAddr("198.51.100.1")
+)
+
+const siteConf = `gone` + middle + `"ib9 0" ""
+fabric u1.2 nonthreadsafe default libdaplcma.so.1 dapl.1.2 "ib1 0" ""
+fabric u2.0 nonthreadsafe nondefault libdaplofa.so.2 dapl.2.0 "ib1 0" ""
+fabric u2.0 nonthreadsafe default /opt/lib/libdaplofa.so.2 dapl.2.0 "ib0 0" ""
+fabric` + middle + `"ib1 0" ""
+numeric` + middle + `"2001:db8::1" ""
+named` + middle + `"node7-ib 0" ""
+parked u2.0 nonthreadsafe nondefault libdaplofa.so.2 dapl.2.0 "ib0 0" ""
+old u1.2 nonthreadsafe default libdaplcma.so.1 dapl.1.2 "ib0 0" ""
+sockets u2.0 nonthreadsafe default libdaploscm.so.2 dapl.2.0 "mlx5_0 1" ""
+blank` + middle + `" " ""
+auto` + middle + `"ib0 0" ""
+typo u2.0 nonthreadsafe defalt libdaplofa.so.2 dapl.2.0 "ib0 0" ""
+`
+
+func writeFile(t *testing.T, text string) string {
+	file := filepath.Join(t.TempDir(), "dat.conf")
+	require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
+	return file
+}
+
+// cluster is a machine with two RDMA devices and an ordinary network card.
+func cluster(t *testing.T, datConf string) *host {
+	ports := []verbs.Port{
+		{Device: "mlx5_0", Number: 1, Err: errors.New("the link is down")},
+		{Device: "mlx5_0", Number: 2, Addr: ib0},
+		{Device: "rxe0", Number: 1, Addr: ib1},
+	}
+	return &host{
+		getenv:    func(string) string { return "" },
+		confFiles: []string{filepath.Join(t.TempDir(), "absent"), writeFile(t, datConf)},
+		ports:     func() ([]verbs.Port, error) { return ports, nil },
+		probe: func(addr netip.Addr) (verbs.Port, error) {
+			for _, port := range ports {
+				if port.Addr == addr {
+					return port, nil
+				}
+			}
+			return verbs.Port{}, errors.New("no RDMA device has the address")
+		},
+		interfaceAddr: func(name string) (netip.Addr, error) {
+			if addr, ok := map[string]netip.Addr{"ib0": ib0, "ib1": ib1, "eth0": office}[name]; ok {
+				return addr, nil
+			}
+			return netip.Addr{}, verbs.ErrNoInterface
+		},
+		hostAddrs: func(name string) []netip.Addr { return map[string][]netip.Addr{"node7-ib": {office, ib0}}[name] },
+	}
+}
+
+func TestResolve(t *testing.T) {
+	h := cluster(t, siteConf)
+	for _, want := range []Target{
+		{Name: "soft", Soft: true},
+		{Name: "soft:192.0.2.1", Soft: true, Addr: ib0},
+		{Name: "soft:2001:db8::1", Soft: true, Addr: ib1},
+		{Name: "soft:[2001:db8::1]", Soft: true, Addr: ib1},
+		{Name: "fabric", Addr: ib0},
+		{Name: "numeric", Addr: ib1},
+		{Name: "named", Addr: ib0},
+		{Name: "ib1", Addr: ib1},
+		{Name: "rxe0", Addr: ib1},
+		{Name: "mlx5_0", Addr: ib0},
+		{Name: "mlx5_0:2", Addr: ib0},
+	} {
+		got, err := h.resolve(want.Name)
+		require.NoError(t, err)
+		assert.Equal(t, want, got)
+	}
+}
+
+func TestUnusableDiffersFromUnknown(t *testing.T) {
+	h := cluster(t, siteConf)
+	for name, want := range map[string]string{
+		"gone":      `dat.conf:1) is unusable: this machine has no network interface "ib9"`,
+		"parked":    "nondefault",
+		"old":       "API u1.2",
+		"sockets":   `provider "libdaploscm.so.2"`,
+		"blank":     "name no interface",
+		"typo":      "dat.conf:13: field 4",
+		"eth0":      "no RDMA device has the address",
+		"mlx5_0:1":  "the link is down",
+		"mlx5_0:3":  "no such port",
+		"soft:eth0": "want an IP address",
+	} {
+		_, err := h.resolve(name)
+		require.ErrorContains(t, err, want, name)
+		assert.NotErrorIs(t, err, ErrUnknown, name)
+	}
+	for name, want := range map[string]string{
+		"":                       "1 to 255 bytes",
+		strings.Repeat("x", 256): "1 to 255 bytes",
+		"mlx5_1":                 "is not in ",
+		"Fabric":                 `did you mean "fabric"?`,
+	} {
+		_, err := h.resolve(name)
+		require.ErrorIs(t, err, ErrUnknown, name)
+		assert.ErrorContains(t, err, want, name)
+	}
+}
+
+func TestAutoPrefersAConfNameThenADeviceThenSoft(t *testing.T) {
+	assert.Equal(t, Target{Name: "fabric", Addr: ib0}, cluster(t, siteConf).auto())
+	assert.Equal(t, Target{Name: "mlx5_0:2", Addr: ib0}, cluster(t, "").auto())
+
+	laptop := cluster(t, siteConf)
+	laptop.ports = func() ([]verbs.Port, error) { return nil, errors.New("no libibverbs") }
+	target, err := laptop.resolve("auto")
+	require.NoError(t, err)
+	assert.Equal(t, Target{Name: "soft", Soft: true}, target)
+	_, err = laptop.resolve("mlx5_0")
+	assert.ErrorContains(t, err, "no libibverbs")
+}
+
+func TestListAgreesWithResolve(t *testing.T) {
+	h := cluster(t, siteConf)
+	listing, err := h.list()
+	require.NoError(t, err)
+	var names []string
+	for _, adapter := range listing.Adapters {
+		names = append(names, adapter.Name)
+		if adapter.Name == "auto" {
+			require.ErrorContains(t, adapter.Err, "built in")
+			continue
+		}
+		_, err := h.resolve(adapter.Name)
+		assert.Equal(t, err == nil, adapter.Err == nil, adapter.Name)
+	}
+	assert.Equal(t, strings.Fields("gone fabric numeric named parked old sockets blank auto mlx5_0:1 mlx5_0:2 rxe0 soft"), names)
+	assert.Len(t, listing.Malformed, 1)
+}
+
+func TestOverrideReplacesTheDefaultFiles(t *testing.T) {
+	for file, want := range map[string]string{
+		writeFile(t, ""):                      "is not in ",
+		filepath.Join(t.TempDir(), "missing"): "DAT_OVERRIDE: open ",
+		t.TempDir():                           "DAT_OVERRIDE: read ",
+		writeFile(t, strings.Repeat("#", maxFileSize+1)): "over the limit",
+	} {
+		h := cluster(t, siteConf)
+		h.getenv = func(string) string { return file }
+		_, err := h.resolve("fabric")
+		require.ErrorContains(t, err, want)
+		_, err = h.resolve("ib0")
+		assert.NoError(t, err, "an interface needs no dat.conf")
+	}
+}
+
+func TestHostNamesComeFromTheHostsFile(t *testing.T) {
+	addrs := hostAddrs("localhost")
+	require.NotEmpty(t, addrs)
+	assert.True(t, addrs[0].Unmap().IsLoopback())
+	assert.Empty(t, hostAddrs("absent7"))
+}
