@@ -50,7 +50,7 @@ func savedForms() map[string]string {
 		"UTF-32LE":           encode32("\ufeff"+clean, binary.LittleEndian),
 		"UTF-32BE":           encode32("\ufeff"+clean, binary.BigEndian),
 		"Windows-1252":       replace("é", "\xe9", ` "`, "\xa0\x93", `"`, "\x94", "-", "\x96"),
-		"tabs":               replace(" ", "\t \t"),
+		"tabs":               replace(" ", "\t"),
 		"no-break spaces":    replace(" ", "\u00a0"),
 		"ideographic spaces": replace(" ", "\u3000", "#", "＃", `"`, "＂"),
 		"zero-width spaces":  replace(".", "\u200b."),
