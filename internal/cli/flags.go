@@ -156,6 +156,9 @@ func (f *Flags) ParseLeading(args []string) ([]string, error) {
 // Seen reports whether the flag with this letter was given.
 func (f *Flags) Seen(short rune) bool { return f.set.IsSet(short) }
 
+// SeenLong reports whether the flag with this long name was given.
+func (f *Flags) SeenLong(long string) bool { return f.set.IsSet(long) }
+
 // Help prints the help and returns [ErrHelp].
 func (f *Flags) Help() error {
 	width := 0
