@@ -4,6 +4,7 @@ package verbs
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/netip"
 
@@ -48,3 +49,17 @@ func Ports() ([]Port, error) { return ports() }
 // InterfaceAddr returns the preferred address of a network interface, or of an
 // alias such as "ib0:1". It wraps [ErrNoInterface] if there is neither.
 func InterfaceAddr(name string) (netip.Addr, error) { return interfaceAddr(name) }
+
+// diagnosis is a message that names a cause and its fix, over an error for
+// programs to test.
+type diagnosis struct {
+	text  string
+	cause error
+}
+
+func diagnose(cause error, format string, args ...any) error {
+	return &diagnosis{fmt.Sprintf(format, args...), cause}
+}
+
+func (d *diagnosis) Error() string { return d.text }
+func (d *diagnosis) Unwrap() error { return d.cause }

@@ -1,0 +1,76 @@
+//go:build linux && cgo
+
+package verbs
+
+// #cgo noescape udapl_post_send
+// #cgo nocallback udapl_post_send
+// #cgo noescape udapl_post_recv
+// #cgo nocallback udapl_post_recv
+// #cgo noescape udapl_post_bind
+// #cgo nocallback udapl_post_bind
+// #include "work.h"
+import "C"
+
+import (
+	"unsafe"
+
+	"github.com/udapl/udapl/internal/device"
+)
+
+func (q *qp) PostSend(wrs []device.SendWR, sges []device.SGE) (int, error) {
+	requests := (*C.struct_send_request)(unsafe.Pointer(unsafe.SliceData(wrs)))
+	return outcome("ibv_post_send", C.udapl_post_send(handleOf(q.raw), requests, C.int(len(wrs)), rawSGEs(sges), q.siw))
+}
+
+func (q *qp) PostRecv(wrs []device.RecvWR, sges []device.SGE) (int, error) {
+	return outcome("ibv_post_recv", C.udapl_post_recv(handleOf(q.raw), false, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), q.siw))
+}
+
+func (s *srq) PostRecv(wrs []device.RecvWR, sges []device.SGE) (int, error) {
+	isSIW := C._Bool(s.pd.adapter.vendor == siw)
+	return outcome("ibv_post_srq_recv", C.udapl_post_recv(handleOf(s.raw), true, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), isSIW))
+}
+
+func (q *qp) PostBind(wr device.BindWR) (device.Key, error) {
+	w := wr.Window.(*window)
+	bind := C.struct_ibv_mw_bind{wr_id: C.uint64_t(wr.ID), send_flags: C.unsigned(wr.Flags)}
+	if wr.MR != nil {
+		bind.bind_info = C.struct_ibv_mw_bind_info{
+			mr:              wr.MR.(*mr).raw,
+			addr:            C.uint64_t(wr.Addr),
+			length:          C.uint64_t(wr.Length),
+			mw_access_flags: C.unsigned(q.adapter.allowed(wr.Access)),
+		}
+	}
+	if err := check("bind a memory window", C.udapl_post_bind(q.raw, w.raw, bind, q.adapter.vendor == rxe)); err != nil {
+		return 0, err
+	}
+	if w.raw._type != C.IBV_MW_TYPE_1 {
+		w.boundBy(q)
+	}
+	return device.Key(w.raw.rkey), nil
+}
+
+func rawRecvs(wrs []device.RecvWR) *C.struct_recv_request {
+	return (*C.struct_recv_request)(unsafe.Pointer(unsafe.SliceData(wrs)))
+}
+
+func rawSGEs(sges []device.SGE) *C.struct_ibv_sge {
+	return (*C.struct_ibv_sge)(unsafe.Pointer(unsafe.SliceData(sges)))
+}
+
+func outcome(call string, result C.struct_progress) (int, error) {
+	if result.error != 0 {
+		return int(result.done), check(call, result.error)
+	}
+	return int(result.done), nil
+}
+
+// sharedWithC pairs the types that C reads and writes in place, for a test of
+// their layouts.
+var sharedWithC = [][2]any{
+	{device.SendWR{}, C.struct_send_request{}},
+	{device.RecvWR{}, C.struct_recv_request{}},
+	{device.SGE{}, C.struct_ibv_sge{}},
+	{device.Completion{}, C.struct_completion{}},
+}

@@ -1,0 +1,266 @@
+//go:build linux && cgo
+
+package verbs
+
+// #include "library.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/udapl/udapl/internal/device"
+)
+
+const (
+	// maxInline is more than any driver grants.
+	maxInline = 4096
+	// lastWQEWait bounds the wait for a queue pair to let go of its SRQ.
+	lastWQEWait = 250 * time.Millisecond
+)
+
+// qp implements [device.QP].
+type qp struct {
+	refs
+	raw        *C.struct_ibv_qp
+	siw        C._Bool
+	adapter    *adapter
+	pd         *pd
+	srq        *srq
+	send, recv place // recv is zero if both queues use send's ring
+	num        device.QPNum
+	inline     int
+
+	// quiet is set once a fault would be no news: one was raised, or this side
+	// ended the connection.
+	quiet   atomic.Bool
+	leftSRQ atomic.Bool
+
+	// mu orders changes of state. Until stopped is set, it also keeps raw alive.
+	mu      sync.Mutex
+	stopped bool
+}
+
+func (p *pd) CreateQP(config device.QPConfig) (device.QP, error) {
+	q := &qp{adapter: p.adapter, pd: p, siw: p.adapter.vendor == siw}
+	p.hold()
+	if config.SRQ != nil {
+		q.srq = config.SRQ.(*srq)
+		q.srq.hold()
+		config.RecvDepth, config.RecvSGE = 0, 0
+	}
+	err := q.reserve(config)
+	if err == nil {
+		err = q.create(config)
+	}
+	if err == nil {
+		err = q.initialise()
+	}
+	if err != nil {
+		p.adapter.report(q.release())
+		return nil, err
+	}
+	return q, nil
+}
+
+// reserve keeps both queues on one real CQ if they share a CQ, so that their
+// completions keep their order.
+func (q *qp) reserve(config device.QPConfig) (err error) {
+	send, recv := config.SendCQ.(*cq), config.RecvCQ.(*cq)
+	if send == recv {
+		q.send, err = send.reserve(config.SendDepth+config.RecvDepth, q.srq)
+		return err
+	}
+	if q.send, err = send.reserve(config.SendDepth, nil); err != nil {
+		return err
+	}
+	q.recv, err = recv.reserve(config.RecvDepth, q.srq)
+	return err
+}
+
+// create asks for less inline data until the device agrees: verbs has no query
+// for that limit.
+func (q *qp) create(config device.QPConfig) error {
+	a := q.adapter
+	wanted := C.struct_ibv_qp_init_attr{
+		send_cq: q.send.ring.raw,
+		recv_cq: q.send.ring.raw,
+		qp_type: C.IBV_QPT_RC,
+		cap: C.struct_ibv_qp_cap{
+			max_send_wr:  C.uint32_t(config.SendDepth),
+			max_recv_wr:  C.uint32_t(config.RecvDepth),
+			max_send_sge: C.uint32_t(config.SendSGE),
+			max_recv_sge: C.uint32_t(config.RecvSGE),
+		},
+	}
+	if q.recv.ring != nil {
+		wanted.recv_cq = q.recv.ring.raw
+	}
+	if q.srq != nil {
+		wanted.srq = q.srq.raw
+	}
+	first := min(int64(config.Inline), a.inlineLimit.Load())
+	for inline := first; ; inline /= 2 {
+		attr := wanted
+		attr.cap.max_inline_data = C.uint32_t(inline)
+		raw, errno := C.ibv_create_qp(q.pd.raw, &attr)
+		if raw != nil {
+			if inline < first {
+				a.inlineLimit.Store(inline)
+			}
+			q.raw, q.num, q.inline = raw, device.QPNum(raw.qp_num), int(attr.cap.max_inline_data)
+			track(a, a.qps, raw, q)
+			return nil
+		}
+		if inline <= 0 || !errors.Is(errno, syscall.EINVAL) {
+			return notCreated("ibv_create_qp", errno)
+		}
+	}
+}
+
+// initialise lets the queue pair take receives.
+func (q *qp) initialise() error {
+	a := q.adapter
+	attr := C.struct_ibv_qp_attr{
+		qp_state:        C.IBV_QPS_INIT,
+		port_num:        C.uint8_t(a.Number),
+		qp_access_flags: C.unsigned(a.allowed(device.AccessRemoteWrite | device.AccessRemoteRead | device.AccessRemoteAtomic)),
+	}
+	mask := C.int(C.IBV_QP_STATE | C.IBV_QP_PORT | C.IBV_QP_ACCESS_FLAGS)
+	if a.Transport != device.IWARP {
+		mask |= C.IBV_QP_PKEY_INDEX
+	}
+	return check("ibv_modify_qp to INIT", C.ibv_modify_qp(q.raw, &attr, mask))
+}
+
+type qpState struct {
+	number C.int
+	name   string
+}
+
+var (
+	stateInit = qpState{C.IBV_QPS_INIT, "INIT"}
+	stateRTR  = qpState{C.IBV_QPS_RTR, "RTR"}
+	stateRTS  = qpState{C.IBV_QPS_RTS, "RTS"}
+)
+
+// connectStates is the way to a connected queue pair. Only InfiniBand learns
+// more for INIT (its partition), and on iWARP the driver takes the last step.
+var connectStates = map[device.Transport][]qpState{
+	device.InfiniBand: {stateInit, stateRTR, stateRTS},
+	device.RoCE:       {stateRTR, stateRTS},
+	device.IWARP:      {stateRTR},
+}
+
+// connect points the queue pair at the peer of a CM identifier, on this side's
+// terms. The CM would apply the peer's retry counts.
+func (q *qp) connect(id *C.struct_rdma_cm_id, terms device.ConnParam) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.stopped {
+		return fmt.Errorf("the queue pair was stopped: %w", syscall.ECONNABORTED)
+	}
+	for _, state := range connectStates[q.adapter.Transport] {
+		attr := C.struct_ibv_qp_attr{qp_state: state.number}
+		var mask C.int
+		if err := check("rdma_init_qp_attr", C.rdma_init_qp_attr(id, &attr, &mask)); err != nil {
+			return err
+		}
+		// The mask picks out those that apply to this state.
+		attr.max_dest_rd_atomic, attr.max_rd_atomic = C.uint8_t(terms.ReadsIn), C.uint8_t(terms.ReadsOut)
+		attr.retry_cnt, attr.rnr_retry = C.uint8_t(terms.Retries), C.uint8_t(terms.RNRRetries)
+		if terms.AckTimeout != 0 {
+			attr.timeout = C.uint8_t(terms.AckTimeout)
+		}
+		if terms.TOS != 0 {
+			attr.ah_attr.grh.traffic_class = C.uint8_t(terms.TOS)
+		}
+		if status := C.ibv_modify_qp(q.raw, &attr, mask); status != 0 {
+			return check("ibv_modify_qp to "+state.name, status)
+		}
+	}
+	return nil
+}
+
+func (q *qp) Num() device.QPNum { return q.num }
+func (q *qp) Inline() int       { return q.inline }
+
+func (q *qp) raiseFault(cause error) {
+	if !q.quiet.Swap(true) {
+		q.adapter.raise(device.Event{Kind: device.QPError, QP: q, Err: cause})
+	}
+}
+
+// failedSilently reports whether the queue pair is in the error state, with no
+// event to say so. rxe sends none for a peer's access violation.
+func (q *qp) failedSilently() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.stopped || q.quiet.Load() {
+		return false
+	}
+	var attr C.struct_ibv_qp_attr
+	var created C.struct_ibv_qp_init_attr
+	return C.ibv_query_qp(q.raw, &attr, C.IBV_QP_STATE, &created) == 0 && attr.qp_state == C.IBV_QPS_ERR
+}
+
+func (q *qp) SetError() error {
+	q.quiet.Store(true)
+	q.mu.Lock()
+	if q.stopped {
+		q.mu.Unlock()
+		return nil
+	}
+	q.stopped = true
+	attr := C.struct_ibv_qp_attr{qp_state: C.IBV_QPS_ERR}
+	status := C.ibv_modify_qp(q.raw, &attr, C.IBV_QP_STATE)
+	q.mu.Unlock()
+
+	if status == 0 && q.srq != nil && q.adapter.Transport != device.IWARP {
+		q.awaitLastWQE()
+	}
+	return checkFreed("ibv_modify_qp to ERR", status)
+}
+
+// awaitLastWQE reads asynchronous events itself, because the caller may be the
+// goroutine that otherwise would.
+func (q *qp) awaitLastWQE() {
+	a := q.adapter
+	// Holding the lock keeps the other reader from taking the event unseen.
+	a.reading.Lock()
+	defer a.reading.Unlock()
+	defer a.sources.nudge()
+	async := []unix.PollFd{{Fd: int32(a.context.async_fd), Events: unix.POLLIN}}
+	for deadline := time.Now().Add(lastWQEWait); !q.leftSRQ.Load(); a.readAsyncEvents() {
+		left := time.Until(deadline)
+		if left <= 0 {
+			a.log.Warn("no IBV_EVENT_QP_LAST_WQE_REACHED came; a shared receive may be lost", "qp", q.num)
+			return
+		}
+		_, _ = unix.Poll(async, int(milliseconds(left))) // The read finds out.
+	}
+}
+
+func (q *qp) Destroy() error { return errors.Join(q.SetError(), q.release()) }
+
+func (q *qp) release() error {
+	if !q.drop() {
+		return nil
+	}
+	var err error
+	if q.raw != nil {
+		forget(q.adapter, q.adapter.qps, q.raw)
+		err = checkFreed("ibv_destroy_qp", C.ibv_destroy_qp(q.raw))
+	}
+	err = errors.Join(err, q.send.leave(), q.recv.leave())
+	if q.srq != nil {
+		err = errors.Join(err, q.srq.release())
+	}
+	return errors.Join(err, q.pd.release())
+}

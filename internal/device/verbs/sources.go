@@ -1,0 +1,166 @@
+//go:build linux && cgo
+
+package verbs
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// sourceSet is a set of the descriptors that an adapter's events come from.
+type sourceSet uint8
+
+const (
+	fromCM sourceSet = 1 << iota
+	fromAsync
+	fromFile
+	fromNudge
+)
+
+// The timeouts of eventSources.ready.
+const (
+	noWait  = 0
+	forEver = -1
+)
+
+// eventSources gathers an adapter's descriptors in one epoll set, so that one
+// goroutine can wait for them all in the netpoller.
+type eventSources struct {
+	epoll, nudges, inotify int
+	parker                 *parker
+
+	path string // the watched file
+	file os.FileInfo
+}
+
+func newEventSources(cm, async int) (*eventSources, error) {
+	s := &eventSources{epoll: -1, nudges: -1, inotify: -1}
+	if err := s.open(cm, async); err != nil {
+		s.close()
+		return nil, fmt.Errorf("watch for RDMA events: %w", err)
+	}
+	return s, nil
+}
+
+func (s *eventSources) open(cm, async int) (err error) {
+	if s.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		return err
+	}
+	if s.nudges, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
+		return err
+	}
+	for source, fd := range map[sourceSet]int{fromCM: cm, fromAsync: async, fromNudge: s.nudges} {
+		if err := s.add(source, fd); err != nil {
+			return err
+		}
+	}
+	s.parker, err = newParker(s.epoll)
+	return err
+}
+
+func (s *eventSources) add(source sourceSet, fd int) error {
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return err
+	}
+	return unix.EpollCtl(s.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(source)})
+}
+
+// remove stops watching a descriptor that has failed, and so is always ready.
+func (s *eventSources) remove(fd int) {
+	_ = unix.EpollCtl(s.epoll, unix.EPOLL_CTL_DEL, fd, nil) // It fails only if removed already.
+}
+
+// watchFile makes the set ready when path may have gone. It watches the folder,
+// because a file that is open gets no event of its own.
+func (s *eventSources) watchFile(path string) (err error) {
+	s.path = path
+	if s.file, err = os.Stat(path); err != nil {
+		return err
+	}
+	if s.inotify, err = unix.InotifyInit1(unix.IN_CLOEXEC); err != nil {
+		return fmt.Errorf("inotify_init: %w", err)
+	}
+	if _, err := unix.InotifyAddWatch(s.inotify, filepath.Dir(path), unix.IN_DELETE); err != nil {
+		return fmt.Errorf("inotify_add_watch: %w", err)
+	}
+	if err := s.add(fromFile, s.inotify); err != nil {
+		return err
+	}
+	_, err = os.Stat(path) // It may have gone before the watch began.
+	return err
+}
+
+// fileGone consumes the watch's events, and looks at the file.
+func (s *eventSources) fileGone() bool {
+	var events [4096]byte
+	_, _ = unix.Read(s.inotify, events[:]) // What is left keeps the set ready.
+	file, err := os.Stat(s.path)
+	return err != nil || !os.SameFile(file, s.file)
+}
+
+// nudge makes the set ready once.
+func (s *eventSources) nudge() {
+	_, _ = unix.Write(s.nudges, binary.NativeEndian.AppendUint64(nil, 1)) // The counter cannot fill.
+}
+
+// ready returns the sources that have something to read.
+func (s *eventSources) ready(milliseconds int) sourceSet {
+	var events [4]unix.EpollEvent
+	n, err := unix.EpollWait(s.epoll, events[:], milliseconds)
+	for err == syscall.EINTR { //nolint:errorlint // A bare errno.
+		n, err = unix.EpollWait(s.epoll, events[:], milliseconds)
+	}
+	var ready sourceSet
+	for _, event := range events[:max(n, 0)] {
+		ready |= sourceSet(event.Fd)
+	}
+	if ready&fromNudge != 0 {
+		var count [8]byte
+		_, _ = unix.Read(s.nudges, count[:]) // Only the reset matters.
+	}
+	return ready
+}
+
+// stopWaiting ends the current wait and all later ones, and returns once the
+// waiter has left.
+func (s *eventSources) stopWaiting() { s.parker.close() }
+
+func (s *eventSources) close() {
+	if s.parker != nil {
+		s.parker.close()
+	}
+	for _, fd := range []int{s.epoll, s.nudges, s.inotify} {
+		if fd >= 0 {
+			_ = unix.Close(fd) // Nothing was buffered.
+		}
+	}
+}
+
+// parker waits in the netpoller for a descriptor that something else owns.
+type parker struct {
+	file *os.File
+	syscall.RawConn
+}
+
+func newParker(fd int) (*parker, error) {
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return nil, err
+	}
+	duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	p := &parker{file: os.NewFile(uintptr(duplicate), "RDMA events")}
+	if p.RawConn, err = p.file.SyscallConn(); err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *parker) close() { _ = p.file.Close() } // A second close does no harm.

@@ -1,0 +1,67 @@
+package verbs
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/udapl/udapl/internal/device"
+)
+
+// kernelPort is a port as sysfs shows it, whether or not it can be used.
+type kernelPort struct {
+	device    string
+	number    int
+	transport device.Transport
+	iface     string // its own interface, in whichever namespace; may be empty
+	verbsName string // "uverbs0"; may be empty
+}
+
+func kernelPorts() []kernelPort {
+	verbsNames := map[string]string{}
+	for _, folder := range glob("/sys/class/infiniband_verbs/uverbs*") {
+		verbsNames[readLine(folder, "ibdev")] = filepath.Base(folder)
+	}
+	var ports []kernelPort
+	for _, folder := range glob("/sys/class/infiniband/*/ports/*") {
+		root := filepath.Dir(filepath.Dir(folder))
+		port := kernelPort{device: filepath.Base(root), transport: device.InfiniBand}
+		port.number, _ = strconv.Atoi(filepath.Base(folder))
+		port.verbsName = verbsNames[port.device]
+		switch {
+		case strings.Contains(readLine(root, "node_type"), "RNIC"):
+			port.transport = device.IWARP
+		case readLine(folder, "link_layer") == "Ethernet":
+			port.transport = device.RoCE
+		}
+		port.iface = portInterface(root, folder, port.number)
+		ports = append(ports, port)
+	}
+	return ports
+}
+
+func portInterface(root, folder string, number int) string {
+	for _, name := range []string{readLine(folder, "gid_attrs/ndevs/0"), readLine(root, "parent")} {
+		if name != "" {
+			return name
+		}
+	}
+	for _, iface := range glob(filepath.Join(root, "device/net/*")) {
+		if readLine(iface, "dev_port") == strconv.Itoa(number-1) {
+			return filepath.Base(iface)
+		}
+	}
+	return ""
+}
+
+func glob(pattern string) []string {
+	matches, _ := filepath.Glob(pattern) // A bad pattern matches nothing.
+	return matches
+}
+
+// readLine returns a sysfs attribute, or nothing if it cannot be read.
+func readLine(folder, name string) string {
+	text, _ := os.ReadFile(filepath.Join(folder, name))
+	return strings.TrimSpace(string(text))
+}

@@ -1,0 +1,186 @@
+//go:build linux && cgo
+
+#include "work.h"
+
+/* Requests are linked, and completions converted, this many at a time. */
+enum { CHUNK = 64 };
+
+/*
+ * siw refuses a receive with no SGE, and takes the length of such a read from
+ * whatever last used the queue's slot, so it gets one SGE of no bytes.
+ */
+static struct ibv_sge empty_sge;
+
+static inline int min(int a, int b)
+{
+	return a < b ? a : b;
+}
+
+static inline void fill_send(struct ibv_send_wr *wr, const struct send_request *request)
+{
+	wr->wr_id = request->id;
+	wr->num_sge = request->num_sge;
+	wr->opcode = request->opcode;
+	wr->send_flags = request->flags;
+	wr->imm_data = request->imm;
+	wr->wr.rdma.remote_addr = request->remote_addr;
+	wr->wr.rdma.rkey = request->rkey;
+	switch (request->opcode) {
+	case IBV_WR_ATOMIC_CMP_AND_SWP:
+	case IBV_WR_ATOMIC_FETCH_AND_ADD:
+		wr->wr.atomic.compare_add = request->compare_add;
+		wr->wr.atomic.swap = request->swap;
+		wr->wr.atomic.rkey = request->rkey;
+		break;
+	case IBV_WR_LOCAL_INV:
+	case IBV_WR_SEND_WITH_INV:
+		wr->invalidate_rkey = request->rkey;
+		break;
+	}
+}
+
+static void adapt_send_to_siw(struct ibv_send_wr *wr)
+{
+	if (!wr->num_sge) {
+		wr->sg_list = &empty_sge;
+		wr->num_sge = 1;
+	}
+	/* A fenced read stalls siw's queue for good. iWARP answers reads in order anyway. */
+	if (wr->opcode == IBV_WR_RDMA_READ)
+		wr->send_flags &= ~IBV_SEND_FENCE;
+}
+
+struct progress udapl_post_send(uintptr_t handle, const struct send_request *requests, int n, struct ibv_sge *sges, _Bool siw)
+{
+	struct ibv_qp *qp = (struct ibv_qp *)handle;
+	struct ibv_send_wr wrs[CHUNK];
+
+	for (int done = 0; done < n; done += CHUNK) {
+		int count = min(n - done, CHUNK);
+		struct ibv_send_wr *bad = NULL;
+
+		for (int i = 0; i < count; i++) {
+			fill_send(&wrs[i], &requests[done + i]);
+			wrs[i].next = &wrs[i + 1];
+			wrs[i].sg_list = sges;
+			sges += wrs[i].num_sge;
+			if (siw)
+				adapt_send_to_siw(&wrs[i]);
+		}
+		wrs[count - 1].next = NULL;
+
+		int error = as_errno(qp->context->ops.post_send(qp, wrs, &bad));
+		/* siw queues the requests, and then finds that the connection has ended. */
+		if (error && !(siw && error == ENOTCONN))
+			return (struct progress){done + (bad ? bad - wrs : count), error};
+	}
+	return (struct progress){n, 0};
+}
+
+struct progress udapl_post_recv(uintptr_t queue, _Bool shared, const struct recv_request *requests, int n,
+				struct ibv_sge *sges, _Bool siw)
+{
+	struct ibv_srq *srq = (struct ibv_srq *)queue;
+	struct ibv_qp *qp = (struct ibv_qp *)queue;
+	struct ibv_recv_wr wrs[CHUNK];
+
+	for (int done = 0; done < n; done += CHUNK) {
+		int count = min(n - done, CHUNK);
+		struct ibv_recv_wr *bad = wrs;
+
+		for (int i = 0; i < count; i++) {
+			const struct recv_request *request = &requests[done + i];
+
+			wrs[i] = (struct ibv_recv_wr){request->id, &wrs[i + 1], sges, request->num_sge};
+			sges += request->num_sge;
+			if (siw && !request->num_sge) {
+				wrs[i].sg_list = &empty_sge;
+				wrs[i].num_sge = 1;
+			}
+		}
+		wrs[count - 1].next = NULL;
+
+		int error = as_errno(shared ? srq->context->ops.post_srq_recv(srq, wrs, &bad) :
+					      qp->context->ops.post_recv(qp, wrs, &bad));
+		if (error)
+			return (struct progress){done + (bad ? bad - wrs : 0), error};
+	}
+	return (struct progress){n, 0};
+}
+
+int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bind, _Bool rxe)
+{
+	/* rxe's library reads the region's key even to unbind. */
+	static struct ibv_mr no_region;
+
+	if (rxe && !bind.bind_info.mr)
+		bind.bind_info.mr = &no_region;
+	if (mw->type == IBV_MW_TYPE_1)
+		return as_errno(qp->context->ops.bind_mw(qp, mw, &bind));
+
+	/* The low byte of a type 2 window's key is the poster's to choose. */
+	uint32_t key = (mw->rkey & ~0xffu) | ((mw->rkey + 1) & 0xff);
+	struct ibv_send_wr *bad, wr = {
+		.wr_id = bind.wr_id,
+		.opcode = IBV_WR_BIND_MW,
+		.send_flags = bind.send_flags,
+		.bind_mw = {mw, key, bind.bind_info},
+	};
+	int error = as_errno(qp->context->ops.post_send(qp, &wr, &bad));
+
+	if (!error)
+		mw->rkey = key;
+	return error;
+}
+
+static inline uint8_t recv_kind(const struct ibv_wc *wc)
+{
+	if (wc->status || !(wc->opcode & IBV_WC_RECV))
+		return RECV_PLAIN;
+	if (wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM)
+		return RECV_WRITE_IMM;
+	if (wc->wc_flags & IBV_WC_WITH_IMM)
+		return RECV_SEND_IMM;
+	return wc->wc_flags & IBV_WC_WITH_INV ? RECV_INVALIDATE : RECV_PLAIN;
+}
+
+struct progress udapl_poll(const uintptr_t *cqs, int count, int first, struct completion *out, int n)
+{
+	struct ibv_wc wcs[CHUNK];
+	int done = 0;
+
+	for (int at = first, left = count; left && done < n;) {
+		struct ibv_cq *cq = (struct ibv_cq *)cqs[at];
+		int wanted = min(n - done, CHUNK);
+		int got = cq->context->ops.poll_cq(cq, wanted, wcs);
+
+		if (got < 0)
+			return (struct progress){done, EIO};
+		for (const struct ibv_wc *wc = wcs; wc < wcs + got; wc++)
+			out[done++] = (struct completion){wc->wr_id, wc->qp_num, wc->byte_len, wc->imm_data,
+							  wc->status, recv_kind(wc)};
+		if (got < wanted) {
+			left--;
+			at = at + 1 < count ? at + 1 : 0;
+		}
+	}
+	return (struct progress){done, 0};
+}
+
+int udapl_arm(uintptr_t handle, _Bool solicited_only)
+{
+	struct ibv_cq *cq = (struct ibv_cq *)handle;
+
+	return as_errno(cq->context->ops.req_notify_cq(cq, solicited_only));
+}
+
+int udapl_take_notification(uintptr_t channel)
+{
+	struct ibv_cq *cq;
+	void *user;
+	int error = ibv_get_cq_event((struct ibv_comp_channel *)channel, &cq, &user);
+
+	if (!error)
+		ibv_ack_cq_events(cq, 1);
+	return error;
+}

@@ -1,0 +1,48 @@
+/*
+ * The data path: each function does a whole batch in one cgo crossing. Library
+ * objects arrive as integers, and Go's arrays hold no pointers, so cgo has
+ * nothing to check at run time.
+ */
+#pragma once
+
+#include "library.h"
+
+/* These three are laid out as device.SendWR, RecvWR and Completion. */
+
+struct send_request {
+	uint64_t id, remote_addr, compare_add, swap;
+	uint32_t rkey, imm;
+	uint16_t num_sge;
+	uint8_t opcode, flags;
+};
+
+struct recv_request {
+	uint64_t id;
+	uint16_t num_sge;
+};
+
+struct completion {
+	uint64_t id;
+	uint32_t qp, length, imm;
+	uint8_t status, kind;
+};
+
+enum { RECV_PLAIN, RECV_WRITE_IMM, RECV_SEND_IMM, RECV_INVALIDATE };
+
+/* How much of a batch was done, and the errno value that stopped it. */
+struct progress {
+	int done, error;
+};
+
+struct progress udapl_post_send(uintptr_t qp, const struct send_request *requests, int n, struct ibv_sge *sges, _Bool siw);
+struct progress udapl_post_recv(uintptr_t queue, _Bool shared, const struct recv_request *requests, int n,
+				struct ibv_sge *sges, _Bool siw);
+
+/* Binds a window of either type. On success the window holds its new key. */
+int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bind, _Bool rxe);
+
+/* Polls count queues in turn, from cqs[first], until out has n completions. */
+struct progress udapl_poll(const uintptr_t *cqs, int count, int first, struct completion *out, int n);
+int udapl_arm(uintptr_t cq, _Bool solicited_only);
+/* Reads and acknowledges one notification. */
+int udapl_take_notification(uintptr_t channel);
