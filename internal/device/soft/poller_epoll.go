@@ -1,0 +1,304 @@
+//go:build linux && !udapl_portable
+
+package soft
+
+import (
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// lease is how long sockets are left to a program that has just waited or spun,
+// in the hope that it comes back. Handing them over each time would double a
+// round trip. The keeper looks once a lease, so it returns within two.
+const lease = time.Millisecond
+
+// poller watches a share of the device's sockets.
+//
+// One goroutine at a time leads: it sleeps in Go's netpoller and serves all the
+// sockets. That is a completion queue's waiter if there is one, so that a
+// message wakes the goroutine that wants it and no other. Further waiters
+// follow, on their bells. When no program has come by for a lease, the poller's
+// own goroutine, the keeper, leads. Spinners serve sockets without leading.
+type poller struct {
+	spares  spares
+	sockets socketTable
+	set     int          // the epoll set of the sockets
+	watched atomic.Int32 // how many it holds
+
+	// The netpoller holds only outer, and outer holds only set. That lets a
+	// spinner mute it: otherwise each message would wake a thread for nothing.
+	outer   *os.File
+	outerFD int
+	direct  atomic.Pointer[rawSocket] // the socket that spinners read directly
+
+	// These belong to the leader.
+	raw   syscall.RawConn
+	check func(uintptr) bool
+	ready readyList
+
+	keeper sleeper
+	nudge  chan struct{} // ends the keeper's rest
+	done   chan struct{}
+
+	postponed postponed
+
+	mu         sync.Mutex
+	leader     *sleeper
+	followers  []*sleeper
+	visited    bool // by a waiter or a spinner, since the keeper last looked
+	dormant    bool // the keeper waits for a nudge alone
+	muted      bool
+	straddlers int // queue pairs whose waiters may be elsewhere: they allow no lease
+	closed     bool
+}
+
+func pollerCount() int { return min(max(runtime.GOMAXPROCS(0), 4), 16) }
+
+func newPoller() (*poller, error) {
+	set, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("epoll_create1", err)
+	}
+	outer, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		_ = unix.Close(set)
+		return nil, os.NewSyscallError("epoll_create1", err)
+	}
+	_ = unix.SetNonblock(outer, true) // if this fails, so does the deadline below
+	p := &poller{
+		set: set, outerFD: outer, outer: os.NewFile(uintptr(outer), "epoll"),
+		nudge: make(chan struct{}, 1), done: make(chan struct{}),
+	}
+	p.check = func(uintptr) bool { return p.ready.collect(p.set) }
+	p.raw, _ = p.outer.SyscallConn()
+	err = os.NewSyscallError("epoll_ctl",
+		unix.EpollCtl(outer, unix.EPOLL_CTL_ADD, set, &unix.EpollEvent{Events: unix.EPOLLIN}))
+	if err == nil {
+		err = p.outer.SetReadDeadline(time.Time{})
+	}
+	if err != nil {
+		p.closeDescriptors()
+		return nil, err
+	}
+	go p.keep()
+	return p, nil
+}
+
+func (p *poller) close() {
+	p.mu.Lock()
+	p.closed = true
+	p.keeper.wake()
+	p.rouseKeeper()
+	p.mu.Unlock()
+	<-p.done
+	p.postponed.stop()
+	p.closeDescriptors()
+}
+
+func (p *poller) closeDescriptors() {
+	_ = p.outer.Close()
+	_ = unix.Close(p.set)
+}
+
+// interrupt ends the leader's sleep, or else the next leader's.
+func (p *poller) interrupt() { _ = p.outer.SetReadDeadline(time.Unix(1, 0)) }
+
+func (p *poller) addStraddlers(n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.straddlers += n
+	p.rouseKeeper()
+}
+
+func (p *poller) rouseKeeper() {
+	p.dormant = false
+	select {
+	case p.nudge <- struct{}{}:
+	default:
+	}
+}
+
+// keep moves one-sided operations, and everything else, while no program does.
+func (p *poller) keep() {
+	defer close(p.done)
+	timer := time.NewTimer(lease)
+	defer timer.Stop()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for !p.closed {
+		var expiry <-chan time.Time
+		switch {
+		case p.visited && p.straddlers == 0:
+			p.visited, expiry = false, timer.C
+			timer.Reset(lease)
+		case p.leader != nil || len(p.followers) > 0:
+			p.dormant = true
+		default:
+			p.keeper.woken.Store(false)
+			p.lead(&p.keeper)
+			p.callFollower()
+			continue
+		}
+		p.mu.Unlock()
+		select {
+		case <-expiry:
+		case <-p.nudge:
+		}
+		p.mu.Lock()
+	}
+}
+
+// park serves the sockets, or waits for its turn to, until s is woken.
+func (p *poller) park(s *sleeper) {
+	p.flush()
+	p.mu.Lock()
+	for p.leader != nil && !s.woken.Load() {
+		if p.leader == &p.keeper {
+			p.keeper.wake()
+		}
+		p.followers = append(p.followers, s)
+		p.mu.Unlock()
+		<-s.bell
+		p.mu.Lock()
+		i := slices.Index(p.followers, s)
+		p.followers = slices.Delete(p.followers, i, i+1)
+	}
+	if !s.woken.Load() {
+		p.lead(s)
+	}
+	if p.visited = true; p.leader == nil {
+		p.callFollower()
+		if p.dormant {
+			p.rouseKeeper()
+		}
+	}
+	p.mu.Unlock()
+}
+
+func (p *poller) callFollower() {
+	if len(p.followers) > 0 {
+		p.followers[0].ring()
+	}
+}
+
+// lead serves the sockets until s is woken. It releases the lock meanwhile.
+func (p *poller) lead(s *sleeper) {
+	p.leader = s
+	p.mute(false)
+	p.mu.Unlock()
+	p.endDirect()
+	for {
+		s.in.Store(p)
+		if s.woken.Load() {
+			break
+		}
+		err := p.raw.Read(p.check)
+		s.in.Store(nil)
+		if err == nil {
+			p.serve(&p.ready, false)
+		} else if p.outer.SetReadDeadline(time.Time{}) != nil {
+			s.woken.Store(true) // the device has closed under its waiter
+		}
+		// The flag is read after the deadline is cleared, so no wake is lost.
+		if s.woken.Load() {
+			break
+		}
+	}
+	s.in.Store(nil)
+	p.mu.Lock()
+	p.leader = nil
+}
+
+func (p *poller) mute(muted bool) {
+	if muted == p.muted {
+		return
+	}
+	event := unix.EpollEvent{Events: unix.EPOLLIN}
+	if p.muted = muted; muted {
+		event.Events = 0
+	}
+	_ = unix.EpollCtl(p.outerFD, unix.EPOLL_CTL_MOD, p.set, &event) // a change allocates nothing, so cannot fail
+}
+
+// readyList is the result of one look at the epoll set.
+type readyList struct {
+	events [32]unix.EpollEvent
+	n      int
+}
+
+func (l *readyList) collect(set int) bool {
+	for {
+		n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(set),
+			uintptr(unsafe.Pointer(&l.events[0])), uintptr(len(l.events)), 0, 0, 0)
+		if errno != unix.EINTR {
+			l.n = max(int(n), 0)
+			return l.n > 0
+		}
+	}
+}
+
+// serve runs the engines of the ready sockets. A spinner passes over one that is
+// busy. An event may be stale, and then costs one system call in vain.
+func (p *poller) serve(ready *readyList, spinning bool) {
+	for _, event := range ready.events[:ready.n] {
+		s := p.sockets.get(event.Fd)
+		if s == nil {
+			continue
+		}
+		if !spinning {
+			s.conn.mu.Lock()
+		} else if !s.conn.mu.TryLock() {
+			continue
+		}
+		s.conn.serve(event.Events != unix.EPOLLOUT, event.Events != unix.EPOLLIN)
+	}
+}
+
+// socketTable finds the socket of an epoll event, without a lock.
+type socketTable struct {
+	slots atomic.Pointer[[]atomic.Pointer[rawSocket]]
+
+	mu   sync.Mutex
+	free []int32
+}
+
+func (t *socketTable) get(slot int32) *rawSocket { return (*t.slots.Load())[slot].Load() }
+
+func (t *socketTable) add(s *rawSocket) int32 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.free) == 0 {
+		var old []atomic.Pointer[rawSocket]
+		if slots := t.slots.Load(); slots != nil {
+			old = *slots
+		}
+		grown := make([]atomic.Pointer[rawSocket], max(2*len(old), 16))
+		for i := range grown {
+			if i < len(old) {
+				grown[i].Store(old[i].Load())
+			} else {
+				t.free = append(t.free, int32(i))
+			}
+		}
+		t.slots.Store(&grown)
+	}
+	slot := t.free[len(t.free)-1]
+	t.free = t.free[:len(t.free)-1]
+	(*t.slots.Load())[slot].Store(s)
+	return slot
+}
+
+func (t *socketTable) remove(slot int32) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	(*t.slots.Load())[slot].Store(nil)
+	t.free = append(t.free, slot)
+}
