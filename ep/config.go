@@ -1,0 +1,164 @@
+package ep
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/evd"
+	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/spi"
+)
+
+const (
+	defaultDepth    = 64
+	defaultSegments = 4
+	defaultReads    = 16
+)
+
+// Config holds an endpoint's settings. Defaults shrink to fit the adapter; a
+// value that you set is refused if it exceeds the adapter's attributes.
+type Config struct {
+	// EVD gets all of the endpoint's events, except those that the next three send
+	// elsewhere. An endpoint needs a connection EVD to connect or accept, and cannot
+	// post to a queue that has none.
+	EVD                                *evd.EVD
+	RecvEVD, RequestEVD, ConnectionEVD *evd.EVD
+
+	// SRQ, if set, supplies the receives, and none is posted to the endpoint.
+	SRQ *SRQ
+
+	// MaxRecvs and MaxRequests are how many operations may be outstanding on each
+	// queue; 64 by default.
+	MaxRecvs, MaxRequests int
+	// MaxRecvSegments and MaxRequestSegments are how many segments one operation
+	// may have; 4 by default.
+	MaxRecvSegments, MaxRequestSegments int
+	// MaxReadsIn is how many of the peer's RDMA reads and atomics are served at
+	// once, and MaxReadsOut how many of this side's are in flight, while the rest
+	// wait in the queue; 16 by default, or [dat.None]. The peer may lower them.
+	MaxReadsIn, MaxReadsOut int
+
+	// SoftWatermark, if positive, raises one [dat.AsyncHighWatermark] when more of
+	// the endpoint's messages than this are waiting in its EVD. Passing
+	// HardWatermark breaks the connection. They keep one peer from draining an SRQ.
+	// [EP.SetWatermarks] changes them at any time.
+	SoftWatermark, HardWatermark int
+}
+
+// setup is a checked Config, with its defaults filled in. Only the watermarks
+// ever change, under the endpoint's lock.
+type setup struct {
+	Config
+	zoneHandle dat.PZ
+	zone       *spi.Zone
+	uses       []*handle.Member
+	// Each is nil if the Config has no EVD for it.
+	recvEVD, requestEVD, connectionEVD spi.Dispatcher
+}
+
+func newSetup(op string, zone dat.PZ, config Config) (*setup, error) {
+	inner, ok := handle.Inner[*spi.Zone](zone)
+	if !ok {
+		return nil, spi.Refuse(op, dat.ErrInvalidHandle, "the zone is nil")
+	}
+	s := &setup{Config: config, zoneHandle: zone, zone: inner, uses: []*handle.Member{&inner.Member}}
+	if err := s.findEVDs(op); err != nil {
+		return nil, err
+	}
+	if s.SRQ != nil {
+		if s.SRQ.zone != inner {
+			return nil, spi.Refuse(op, dat.ErrInvalidParameter, "the SRQ is in another protection zone")
+		}
+		if s.recvEVD == nil {
+			return nil, spi.Refuse(op, dat.ErrInvalidHandle, "an endpoint on an SRQ needs EVD or RecvEVD")
+		}
+		s.uses = append(s.uses, &s.SRQ.member)
+	}
+	if err := s.size(op); err != nil {
+		return nil, err
+	}
+	return s, checkWatermarks(op, s.SoftWatermark, s.HardWatermark)
+}
+
+func (s *setup) findEVDs(op string) error {
+	for _, role := range []struct {
+		name   string
+		own    *evd.EVD
+		stream dat.Streams
+		found  *spi.Dispatcher
+	}{
+		{"receive", s.RecvEVD, dat.StreamDTO, &s.recvEVD},
+		{"request", s.RequestEVD, dat.StreamDTO, &s.requestEVD},
+		{"connection", s.ConnectionEVD, dat.StreamConnection, &s.connectionEVD},
+	} {
+		chosen := cmp.Or(role.own, s.EVD)
+		if chosen == nil {
+			continue
+		}
+		d, err := spi.DispatcherFor(op, role.name, chosen, s.zone.Adapter, role.stream)
+		if err != nil {
+			return err
+		}
+		*role.found = d
+		s.uses = append(s.uses, d.Member())
+	}
+	return nil
+}
+
+func (s *setup) size(op string) error {
+	attr := s.zone.Adapter.Attr
+	depth := spi.MaxDepth(attr)
+	for _, size := range []struct {
+		name             string
+		value            *int
+		byDefault, limit int
+	}{
+		{"MaxRecvs", &s.MaxRecvs, defaultDepth, depth},
+		{"MaxRequests", &s.MaxRequests, defaultDepth, depth},
+		{"MaxRecvSegments", &s.MaxRecvSegments, defaultSegments, attr.MaxSGE},
+		{"MaxRequestSegments", &s.MaxRequestSegments, defaultSegments, attr.MaxSGE},
+	} {
+		value, err := spi.Count(op, size.name, *size.value, size.byDefault, size.limit)
+		if err != nil {
+			return err
+		}
+		*size.value = value
+	}
+	if err := sizeReads(op, "MaxReadsIn", &s.MaxReadsIn, attr.MaxReadsIn); err != nil {
+		return err
+	}
+	return sizeReads(op, "MaxReadsOut", &s.MaxReadsOut, attr.MaxReadsOut)
+}
+
+// sizeReads leaves zero as dat.None, so that Query's result can go to Modify.
+func sizeReads(op, name string, value *int, limit int) error {
+	reads, err := spi.CountOrNone(op, name, *value, defaultReads, min(limit, math.MaxUint8))
+	*value = cmp.Or(reads, dat.None)
+	return err
+}
+
+func checkWatermarks(op string, soft, hard int) error {
+	if soft < 0 || hard < 0 {
+		return spi.Refuse(op, dat.ErrInvalidParameter, "a watermark is negative; use 0 for none")
+	}
+	return nil
+}
+
+// dispatchers returns every EVD that can hold an event of the endpoint, once.
+func (s *setup) dispatchers() []spi.Dispatcher {
+	all := make([]spi.Dispatcher, 0, 4)
+	for _, d := range []spi.Dispatcher{s.recvEVD, s.requestEVD, s.connectionEVD, s.zone.Adapter.Async} {
+		if d != nil && !slices.Contains(all, d) {
+			all = append(all, d)
+		}
+	}
+	return all
+}
+
+// homes returns the EVDs whose CQs the two queues complete on. A queue pair needs
+// both, so a queue with no EVD of its own borrows one, and reports nothing there.
+func (s *setup) homes() (requests, recvs spi.Dispatcher) {
+	return cmp.Or(s.requestEVD, s.recvEVD, s.connectionEVD), cmp.Or(s.recvEVD, s.requestEVD, s.connectionEVD)
+}

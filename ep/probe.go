@@ -1,0 +1,115 @@
+package ep
+
+import (
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/spi"
+)
+
+// A probe is a signalled RDMA write or read of no bytes, which neither application
+// sees. Its completion shows that the peer is there, and that the unsignalled
+// requests before it are done. At most one is outstanding.
+type probeState struct {
+	sent  bool
+	place uint32
+	// Where the ring stood at the last keepalive, and at the last watchdog round.
+	keepaliveTail, watchedHead uint32
+	keepaliveDue               bool // a probe was outstanding after the last keepalive
+
+	watched   bool // the EVD's watchdog has the queue, or has no need to
+	demanding bool // the EVD's pump runs for it
+}
+
+// within reports whether the probe is among the places from tail up to head.
+func (p *probeState) within(tail, head uint32) bool { return p.sent && p.place-tail < head-tail }
+
+func (q *requestQueue) probing() bool { return q.probe.within(q.tail.Load(), q.head.Load()) }
+
+// sendProbe needs mu.
+func (q *requestQueue) sendProbe(opcode device.Opcode) {
+	if q.probing() {
+		return
+	}
+	head := q.head.Load()
+	s := slot{op: dat.OpWrite, flags: hidden | suppressed | signalled}
+	if opcode == device.OpRead {
+		s.op = dat.OpRead
+	}
+	*q.at(head) = s
+	q.wrs, q.sges = append(q.wrs[:0], device.SendWR{ID: q.tag.ID(head), Opcode: opcode, Flags: device.SendSignaled}), q.sges[:0]
+	q.unsignalled = 0
+	_, err := q.submit(head)
+	if q.probe.sent, q.probe.place = err == nil, head; err != nil {
+		// Only a queue pair that has left service refuses it.
+		q.link.raise(&q.link.stopped)
+	}
+}
+
+// endsUnsignalled reports whether the newest request will complete in silence.
+func (q *requestQueue) endsUnsignalled() bool {
+	return q.outstanding() > 0 && q.at(q.head.Load()-1).flags&signalled == 0
+}
+
+// keepalive implements [spi.Owner.Probe].
+func (q *requestQueue) keepalive(opcode device.Opcode) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.home.Update(nil)
+	tail := q.tail.Load()
+	if q.probe.keepaliveDue && tail == q.probe.keepaliveTail {
+		return false
+	}
+	q.sendProbe(opcode)
+	q.probe.keepaliveDue, q.probe.keepaliveTail = q.probe.sent, tail
+	return true
+}
+
+// quiesce implements [spi.Owner.Quiesce].
+func (q *requestQueue) quiesce() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.refusal = errDisconnecting
+	q.home.Update(func(*spi.Events) { q.draining = true })
+	if q.endsUnsignalled() {
+		q.sendProbe(device.OpWrite)
+	}
+	left := q.outstanding()
+	if left > 0 && !q.probe.demanding {
+		// The application may be waiting on the connection EVD alone.
+		q.probe.demanding = true
+		q.home.Demand(1)
+	}
+	return left
+}
+
+// watch has the CQ polled while requests are outstanding, where spent retries
+// show nowhere else. It needs mu.
+func (q *requestQueue) watch() {
+	q.probe.watched = true
+	if q.ep.adapter.Attr.Caps.Has(device.CapSilentFaults) {
+		q.home.Watch(watchedLink{q, q.link})
+	}
+}
+
+// watchedLink is a request queue for as long as it has one queue pair.
+type watchedLink struct {
+	queue *requestQueue
+	link  *link
+}
+
+func (w watchedLink) StillBusy() bool {
+	q := w.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.link != w.link || q.qp == nil {
+		return false
+	}
+	head := q.head.Load()
+	if head == q.probe.watchedHead && q.endsUnsignalled() {
+		// The queue has gone quiet, and would otherwise look busy for ever.
+		q.sendProbe(device.OpWrite)
+	}
+	q.probe.watchedHead = head
+	q.probe.watched = q.outstanding() > 0
+	return q.probe.watched
+}

@@ -1,0 +1,79 @@
+package ep
+
+import (
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/spi"
+)
+
+// This file empties the request queue, under the EVD's lock.
+
+func (q *requestQueue) ungate() {
+	q.home.Update(func(out *spi.Events) { q.release(q, out) })
+}
+
+// Retire ends the request that c names, and every one before it.
+func (q *requestQueue) Retire(c *device.Completion, out *spi.Events) {
+	if q.gated {
+		q.held = append(q.held, *c)
+		return
+	}
+	tail, place, ok := q.locate(c)
+	if !ok {
+		return
+	}
+	for ; tail != place; tail++ {
+		q.passOver(q.at(tail), out)
+	}
+	s := q.at(place)
+	switch {
+	case c.Status != device.StatusSuccess:
+		q.abandon(s, q.failure(s.op, c.Status), out)
+	case s.op == dat.OpBind:
+		q.finishBind(s, dat.StatusSuccess, out)
+	case s.flags&suppressed == 0:
+		event := out.Add(s.flags&quiet == 0)
+		event.Number, event.EP = dat.DTOCompletion, q.ep
+		event.Op, event.Cookie, event.Length = s.op, s.cookie, int(s.length)
+	}
+	q.tail.Store(place + 1)
+	if q.draining {
+		q.link.review()
+	}
+}
+
+// passOver ends a request that the device said nothing about. That is how an
+// unsignalled one succeeds, so it is reported only if an earlier one failed.
+func (q *requestQueue) passOver(s *slot, out *spi.Events) {
+	if s.flags&suppressed == 0 || s.op == dat.OpBind || q.failed {
+		q.failed = true
+		q.abandon(s, dat.StatusFlushed, out)
+	}
+}
+
+func (q *requestQueue) abandon(s *slot, status dat.Status, out *spi.Events) {
+	switch {
+	case s.flags&hidden != 0:
+	case s.op == dat.OpBind:
+		q.finishBind(s, status, out)
+	default:
+		q.reportFailure(s, status, out)
+	}
+}
+
+// detach always flushes: before a connection the queue has nothing to keep.
+func (q *requestQueue) detach() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.probe.demanding {
+		q.home.Demand(-1)
+	}
+	q.home.Detach(q.tag, func(out *spi.Events) {
+		head := q.head.Load()
+		for place := q.tail.Load(); place != head; place++ {
+			q.passOver(q.at(place), out)
+		}
+		q.tail.Store(head)
+	})
+	q.link, q.probe = nil, probeState{}
+}

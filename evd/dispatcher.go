@@ -1,0 +1,167 @@
+package evd
+
+import (
+	"fmt"
+
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/spi"
+)
+
+// pollBatch is how many completions one crossing into the device can bring.
+const pollBatch = 64
+
+// dispatcher is the side of an EVD that events come in by.
+type dispatcher EVD
+
+func (d *dispatcher) Member() *handle.Member { return &d.member }
+func (d *dispatcher) Adapter() *spi.Adapter  { return d.adapter }
+func (d *dispatcher) Streams() dat.Streams   { return d.streams }
+
+func (d *dispatcher) Length() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.length
+}
+
+func (d *dispatcher) Post(event dat.Event) {
+	d.Update(func(*spi.Events) { (*EVD)(d).add(event) })
+}
+
+func (d *dispatcher) Update(change func(*spi.Events)) {
+	e := (*EVD)(d)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return
+	}
+	e.drain()
+	if change != nil {
+		change(&e.events)
+	}
+	e.settle()
+}
+
+func (d *dispatcher) CQ() (device.CQ, error) {
+	e := (*EVD)(d)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.cq == nil {
+		cq, err := e.adapter.Device.CreateCQ()
+		if err != nil {
+			return nil, err
+		}
+		e.cq, e.polled = cq, make([]device.Completion, pollBatch)
+		e.wakeWaiter() // so that it moves to the CQ
+		e.steerPump()
+	}
+	return e.cq, nil
+}
+
+func (d *dispatcher) Attach(sink spi.Sink, shared device.QP) (tag spi.Tag) {
+	// Update drains first, so that nothing left by an earlier queue pair of the
+	// same number reaches this sink.
+	d.Update(func(*spi.Events) { tag = d.routes.add(sink, shared) })
+	return tag
+}
+
+func (d *dispatcher) Detach(tag spi.Tag, last func(*spi.Events)) {
+	d.Update(func(events *spi.Events) {
+		d.routes.remove(tag)
+		last(events)
+	})
+}
+
+// add queues an event that did not come from the CQ.
+func (e *EVD) add(event dat.Event) {
+	// Nobody has to read the asynchronous EVD, so it must not grow for ever.
+	droppable := event.Number == dat.AsyncEVDOverflow || event.Number == dat.AsyncEPBroken
+	if !droppable || e.events.Len() < e.length {
+		*e.events.Add(true) = event
+	}
+}
+
+// drain retires every completion that has arrived.
+func (e *EVD) drain() {
+	if e.cq == nil {
+		return
+	}
+	for {
+		n, err := e.cq.Poll(e.polled)
+		for i := range e.polled[:n] {
+			c := &e.polled[i]
+			if sink := e.routes.find(c); sink != nil {
+				sink.Retire(c, &e.events)
+			}
+		}
+		if err != nil {
+			e.loseCQ(err)
+			break
+		}
+		if n < len(e.polled) {
+			break
+		}
+	}
+	if e.events.Len() > e.length {
+		e.overflow()
+	}
+}
+
+// arm asks the CQ for a notification, and drains what came before it.
+func (e *EVD) arm() {
+	if err := e.cq.Arm(e.solicitedOnly && e.demand == 0); err != nil {
+		e.loseCQ(err)
+	}
+	e.drain()
+}
+
+func (e *EVD) loseCQ(cause error) {
+	if !e.cqLost {
+		e.cqLost = true
+		e.events.Async = append(e.events.Async, dat.Event{
+			Number: dat.AsyncProviderError, Source: e, Err: fmt.Errorf("the completion queue failed: %w", cause),
+		})
+	}
+}
+
+func (e *EVD) overflow() {
+	if !e.overflowed {
+		e.overflowed = true
+		e.events.Async = append(e.events.Async, dat.Event{
+			Number: dat.AsyncEVDOverflow, Source: e,
+			Err: fmt.Errorf("an EVD of length %d holds %d events; take them sooner, or make it longer", e.length, e.events.Len()),
+		})
+	}
+}
+
+// settle follows every change to the queue, before the lock is let go: it tells
+// whoever should know.
+func (e *EVD) settle() {
+	if e.events.Len() > e.length {
+		e.overflow()
+	} else {
+		e.overflowed = false
+	}
+	if len(e.events.Async) > 0 {
+		e.passOnAsync()
+	}
+	if e.waiter.bed != awake && e.satisfied() {
+		e.wakeWaiter()
+	}
+	if e.cno != nil {
+		e.setTriggered(e.events.Notifying() && !e.disabled && !e.waiter.present)
+	}
+}
+
+func (e *EVD) passOnAsync() {
+	events := e.events.Async
+	e.events.Async = nil
+	for _, event := range events {
+		if async := e.adapter.Async; async == (*dispatcher)(e) {
+			e.add(event)
+		} else {
+			async.Post(event)
+		}
+	}
+}

@@ -1,0 +1,276 @@
+// Package evd has DAT's event dispatchers and consumer notification objects.
+//
+// An [EVD] is one ordered queue of events, which may merge completions,
+// connection events and connection requests from any number of endpoints and
+// service points. Wait for them with [EVD.Wait], which parks in Go's netpoller,
+// or poll with [EVD.Dequeue]. Neither allocates.
+//
+// A [CNO] says which of several EVDs has events, and has a channel for a select.
+package evd
+
+import (
+	"sync"
+	"time"
+
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/spi"
+)
+
+const (
+	defaultLength = 1024
+
+	// MaxLength is the greatest length of an EVD, on every device.
+	MaxLength = 1 << 24
+)
+
+// Config holds an EVD's settings.
+type Config struct {
+	// Length is how many events the application expects to leave queued; 1024 by
+	// default. Memory is taken as it is needed. Beyond its length an EVD reports
+	// [dat.AsyncEVDOverflow], but loses nothing.
+	Length int
+	// Streams are the kinds of event that it takes; all by default.
+	Streams dat.Streams
+	// CNO, if set, is triggered by its events.
+	CNO *CNO
+	// SolicitedOnly lets a parked waiter, or the CNO, sleep through successful
+	// completions until a message comes that was sent with
+	// [dat.CompletionSolicitedWait].
+	SolicitedOnly bool
+	// Spin is how long a wait polls before it parks. Polling answers sooner, and
+	// keeps a core busy.
+	Spin time.Duration
+}
+
+type node = handle.Node
+
+// EVD is an event dispatcher, and a [dat.Handle].
+type EVD struct {
+	node
+	member        handle.Member
+	adapter       *spi.Adapter
+	streams       dat.Streams
+	solicitedOnly bool
+	spin          time.Duration
+	signal        chan struct{} // wakes a waiter that is not parked on the CQ
+
+	mu         sync.Mutex
+	changed    sync.Cond // the waiter left the CQ or its wait, or the pump ended
+	closed     bool
+	events     spi.Events
+	length     int
+	overflowed bool // and reported, until the queue is within its length again
+	counters   Counters
+
+	cq     device.CQ // nil until an endpoint needs it
+	cqLost bool      // polling it failed, which was reported
+	polled []device.Completion
+	routes routes
+
+	waiter     waiter
+	unwaitable bool
+
+	cno       *CNO
+	disabled  bool
+	triggered bool // it is on the CNO's list
+	demand    int  // see spi.Dispatcher.Demand
+	pumping   bool
+
+	watched  []spi.Watched
+	watchdog *time.Timer
+}
+
+// New makes an EVD on adapter.
+func New(adapter dat.IA, config Config) (*EVD, error) {
+	const op = "evd.New"
+	inner, ok := handle.Inner[*spi.Adapter](adapter)
+	if !ok {
+		return nil, spi.Refuse(op, dat.ErrInvalidHandle, "the adapter is nil")
+	}
+	length, err := spi.Count(op, "Length", config.Length, defaultLength, MaxLength)
+	switch {
+	case err != nil:
+		return nil, err
+	case config.Streams&^dat.AllStreams != 0:
+		return nil, spi.Refuse(op, dat.ErrInvalidParameter, "unknown streams %v", config.Streams&^dat.AllStreams)
+	case config.Spin < 0:
+		return nil, spi.Refuse(op, dat.ErrInvalidParameter, "Spin is negative")
+	case config.Streams == 0:
+		config.Streams = dat.AllStreams
+	}
+	uses, err := config.CNO.members(op, inner)
+	if err != nil {
+		return nil, err
+	}
+	e := &EVD{
+		adapter:       inner,
+		streams:       config.Streams,
+		solicitedOnly: config.SolicitedOnly,
+		spin:          config.Spin,
+		signal:        make(chan struct{}, 1),
+		length:        length,
+		cno:           config.CNO,
+	}
+	e.changed.L = &e.mu
+	handle.SetInner(e, (*dispatcher)(e))
+	if err := inner.Tree.Join(&e.member, handle.EVD, func() error { return nil }, e.destroy, uses...); err != nil {
+		return nil, spi.Wrap(op, err)
+	}
+	return e, nil
+}
+
+// Close frees the EVD and discards its events; a waiter gets [dat.ErrAbort]. It
+// fails with [dat.ErrInvalidState] while an endpoint or a service point uses the
+// EVD, and for the adapter's asynchronous one.
+func (e *EVD) Close() error { return spi.Wrap("evd.Close", e.member.Close()) }
+
+func (e *EVD) destroy() error {
+	e.mu.Lock()
+	e.closed = true
+	e.events = spi.Events{}
+	e.wakeWaiter()
+	e.steerPump()
+	for e.waiter.present || e.pumping {
+		e.changed.Wait()
+	}
+	e.waiter.forgetContext()
+	if e.watchdog != nil {
+		e.watchdog.Stop()
+	}
+	e.setTriggered(false)
+	cq := e.cq
+	e.cq, e.cno, e.watched = nil, nil, nil
+	e.mu.Unlock()
+
+	if async := e.adapter.Async; async != nil {
+		spi.Purge(async, e)
+	}
+	if cq == nil {
+		return nil
+	}
+	return cq.Destroy()
+}
+
+// Param describes an EVD.
+type Param struct {
+	// Config holds the settings in force, with no default left as zero.
+	Config
+	// Queued is the number of events that are ready.
+	Queued int
+	// Enabled and Waitable are as [EVD.SetEnabled] and [EVD.SetWaitable] left them.
+	Enabled, Waitable bool
+	Counters          Counters
+}
+
+// Counters count what an EVD has done since it was made.
+type Counters struct {
+	Waits         uint64
+	Parks         uint64 // times that a waiter went to sleep
+	Dequeues      uint64
+	EmptyDequeues uint64
+	Events        uint64 // queued, of every stream
+}
+
+// Query describes the EVD.
+func (e *EVD) Query() (param Param, err error) {
+	err = e.modify("evd.Query", func() error {
+		e.drain()
+		param = Param{
+			Config:   Config{Length: e.length, Streams: e.streams, CNO: e.cno, SolicitedOnly: e.solicitedOnly, Spin: e.spin},
+			Queued:   e.events.Len(),
+			Enabled:  !e.disabled,
+			Waitable: !e.unwaitable,
+			Counters: e.counters,
+		}
+		param.Counters.Events = uint64(e.events.Last())
+		return nil
+	})
+	return param, err
+}
+
+// Resize changes the EVD's length, on every device. It fails with
+// [dat.ErrInvalidState], and changes nothing, if more events are queued or
+// awaited than would fit.
+func (e *EVD) Resize(length int) error {
+	const op = "evd.Resize"
+	if length < 1 || length > MaxLength {
+		return spi.Refuse(op, dat.ErrInvalidParameter, "length is %d; use 1 to %d", length, MaxLength)
+	}
+	return e.modify(op, func() error {
+		e.drain()
+		if need := max(e.events.Len(), e.waiter.threshold); need > length {
+			return spi.Refuse(op, dat.ErrInvalidState, "%d events are queued or awaited, more than the new length of %d", need, length)
+		}
+		e.length = length
+		return nil
+	})
+}
+
+// PostSoftware queues a [dat.SoftwareEvent] with cookie. It returns
+// [dat.ErrQueueFull] if the EVD holds its length of events.
+func (e *EVD) PostSoftware(cookie dat.Cookie) error {
+	const op = "evd.PostSoftware"
+	return e.modify(op, func() error {
+		if e.streams&dat.StreamSoftware == 0 {
+			return spi.Refuse(op, dat.ErrInvalidParameter, "the EVD must be made with %v", dat.StreamSoftware)
+		}
+		if e.drain(); e.events.Len() >= e.length {
+			return dat.ErrQueueFull
+		}
+		*e.events.Add(true) = dat.Event{Number: dat.SoftwareEvent, Cookie: cookie}
+		return nil
+	})
+}
+
+// SetWaitable with false ends the current wait, and refuses later ones, with
+// [dat.ErrInvalidState]. Events are still queued, and can be dequeued.
+func (e *EVD) SetWaitable(waitable bool) error {
+	return e.modify("evd.SetWaitable", func() error {
+		e.unwaitable = !waitable
+		if e.unwaitable && e.waiter.present {
+			e.waiter.evicted = true
+			e.wakeWaiter()
+		}
+		return nil
+	})
+}
+
+// SetEnabled says whether the EVD triggers its CNO, as a new one does.
+func (e *EVD) SetEnabled(enabled bool) error {
+	return e.modify("evd.SetEnabled", func() error {
+		e.disabled = !enabled
+		return nil
+	})
+}
+
+// SetCNO attaches the EVD to cno, or to none if that is nil.
+func (e *EVD) SetCNO(cno *CNO) error {
+	const op = "evd.SetCNO"
+	uses, err := cno.members(op, e.adapter)
+	if err != nil {
+		return err
+	}
+	return e.modify(op, func() error {
+		// Leave the old CNO's list first: it can be closed as soon as it is let go.
+		e.setTriggered(false)
+		if err := e.member.Use(uses...); err != nil {
+			return spi.Wrap(op, err)
+		}
+		e.cno = cno
+		e.steerPump()
+		return nil
+	})
+}
+
+// modify runs change under the lock of an open EVD.
+func (e *EVD) modify(op string, change func() error) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return spi.Closed(op)
+	}
+	defer e.settle()
+	return change()
+}

@@ -1,0 +1,106 @@
+// Package ia opens DAT interface adapters, and has what is made directly on one:
+// protection zones, registered memory and service points.
+//
+// [Open] takes the adapter's name. "soft" is an iWARP device inside the process,
+// which works on any machine; [List] shows the others. Then [IA.NewPZ] makes a zone
+// in which to register memory and make endpoints, and [IA.Listen] waits for peers.
+// [IA.Close] ends everything that was made from the adapter.
+package ia
+
+import (
+	"errors"
+	"net/netip"
+
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/evd"
+	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/spi"
+)
+
+type node = handle.Node
+
+// IA is an open interface adapter, and a [dat.Handle].
+type IA struct {
+	node
+	inner    spi.Adapter
+	name     string
+	provider dat.Provider
+	async    *evd.EVD
+	counters counters
+}
+
+// start builds an adapter on dev, and closes that if it fails.
+func start(name string, dev device.Device, config Config) (*IA, error) {
+	a := &IA{name: name, provider: config.Provider}
+	a.inner.Device, a.inner.Attr = dev, dev.Attr()
+	a.inner.Inline, a.inner.Log = max(config.MaxInline, 0), config.Logger
+	handle.SetInner(a, &a.inner)
+
+	var err error
+	if a.async, err = evd.New(a, evd.Config{Length: config.AsyncLength}); err != nil {
+		return nil, errors.Join(err, dev.Close())
+	}
+	a.inner.Async, _ = handle.Inner[spi.Dispatcher](a.async)
+	_ = a.inner.Async.Member().Hold() // it is open, and only the adapter closes it
+
+	provider, _ := handle.Inner[spi.Provider](config.Provider)
+	if a.inner.CM, err = provider.Start(dev, config.Logger, a.report); err != nil {
+		return nil, spi.Refuse(opOpen, dat.ErrInvalidParameter, "%w", errors.Join(err, dev.Close()))
+	}
+	return a, nil
+}
+
+// report turns a device's event into an asynchronous one.
+func (a *IA) report(event device.Event) {
+	switch event.Kind {
+	case device.SRQLimit:
+		a.inner.ReportSRQ(event.SRQ, dat.Event{Number: dat.AsyncLowWatermark})
+		return
+	case device.SRQError:
+		a.inner.ReportSRQ(event.SRQ, dat.Event{Number: dat.AsyncProviderError, Err: describe(event)})
+	case device.DeviceRemoval:
+		a.inner.Async.Post(dat.Event{Number: dat.AsyncIACatastrophic, Source: a, Err: describe(event)})
+	default:
+		a.inner.Async.Post(dat.Event{Number: dat.AsyncProviderError, Source: a, Err: describe(event)})
+	}
+	a.counters.asyncErrors.Add(1)
+}
+
+func describe(event device.Event) error {
+	if event.Err != nil {
+		return event.Err
+	}
+	return errors.New(event.Kind.String())
+}
+
+// Name returns the name that the adapter was opened by or, for "auto", the one that
+// was chosen.
+func (a *IA) Name() string { return a.name }
+
+// Addr returns the adapter's address, which is unspecified if it uses them all.
+func (a *IA) Addr() netip.Addr { return a.inner.Attr.Addr }
+
+// AsyncEVD returns the EVD for errors and warnings that belong to no operation,
+// such as [dat.AsyncIACatastrophic]. It need not be read, and is closed with the
+// adapter. It takes every stream, so a program can have all of its events there.
+func (a *IA) AsyncEVD() *evd.EVD { return a.async }
+
+// Close is DAT's abrupt close. It closes everything that was made from the adapter,
+// as each handle's own Close would, without waiting for any peer. Waiters get
+// [dat.ErrAbort], and all registered memory is ordinary memory again.
+func (a *IA) Close() error { return a.close("ia.Close", -1) }
+
+// CloseGraceful is DAT's graceful close. It fails with [dat.ErrInvalidState], and
+// changes nothing, if anything made from the adapter is still open.
+func (a *IA) CloseGraceful() error {
+	const asyncEVD = 1
+	return a.close("ia.CloseGraceful", asyncEVD)
+}
+
+func (a *IA) close(op string, maxOpen int) error {
+	if err := a.inner.Tree.Seal(maxOpen); err != nil {
+		return spi.Wrap(op, err)
+	}
+	return spi.Wrap(op, errors.Join(a.inner.Tree.Clear(), a.inner.CM.Close()))
+}

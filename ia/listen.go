@@ -1,0 +1,158 @@
+package ia
+
+import (
+	"errors"
+	"math"
+	"net/netip"
+	"syscall"
+
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/ep"
+	"github.com/udapl/udapl/evd"
+	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/spi"
+)
+
+const opListen = "ia.Listen"
+
+// ListenOptions hold a service point's settings. The zero value makes DAT's public
+// service point, where the application brings an endpoint to each request.
+type ListenOptions struct {
+	// Backlog is how many requests may be unanswered; the EVD's length by default.
+	// Beyond it, a peer gets [dat.NonPeerRejected].
+	Backlog int
+	// Reserved makes a reserved service point, which takes one request only, for this
+	// unconnected endpoint.
+	Reserved *ep.EP
+	// Template has an endpoint made for each request. It is the application's once it
+	// has accepted, and is closed if the request ends otherwise.
+	Template *Template
+}
+
+// Template holds the arguments with which a service point calls [ep.New]. Its
+// handles must stay open, or requests are refused.
+type Template struct {
+	Zone   *PZ
+	Config ep.Config
+}
+
+// ServicePoint listens for connection requests, and is a [dat.Handle].
+type ServicePoint struct {
+	node
+	member   handle.Member
+	adapter  *IA
+	evd      *evd.EVD
+	requests spi.Dispatcher
+	options  ListenOptions
+	reserved *spi.Reservation
+	// These are set before Listen returns, which a request can precede.
+	listener  spi.Listener
+	qualifier dat.Qualifier
+}
+
+// Listen makes a service point on qualifier, or on a free one for
+// [dat.AnyQualifier]. It does not block. Each request gives events a
+// [dat.ConnectionRequest], which the application must answer.
+func (a *IA) Listen(qualifier dat.Qualifier, events *evd.EVD, options ListenOptions) (*ServicePoint, error) {
+	requests, err := spi.DispatcherFor(opListen, "service point's", events, &a.inner, dat.StreamCR)
+	if err != nil {
+		return nil, err
+	}
+	if options.Backlog, err = spi.Count(opListen, "Backlog", options.Backlog, requests.Length(), math.MaxInt32); err != nil {
+		return nil, err
+	}
+	if options.Template != nil {
+		if options.Template, err = a.checkTemplate(options); err != nil {
+			return nil, err
+		}
+	}
+	s := &ServicePoint{adapter: a, evd: events, requests: requests, options: options, qualifier: qualifier}
+	if err := a.inner.Tree.Join(&s.member, handle.ServicePoint, s.listen, s.destroy, requests.Member()); err != nil {
+		return nil, spi.Wrap(opListen, err)
+	}
+	return s, nil
+}
+
+// checkTemplate tries the template once, so that a bad one fails here and not in
+// silence at each request. It returns a copy.
+func (a *IA) checkTemplate(options ListenOptions) (*Template, error) {
+	template := *options.Template
+	switch {
+	case options.Reserved != nil:
+		return nil, spi.Refuse(opListen, dat.ErrInvalidParameter, "Reserved and Template are both set; choose one")
+	case template.Zone == nil || template.Zone.adapter != a:
+		return nil, spi.Refuse(opListen, dat.ErrInvalidHandle, "the template's zone is nil or belongs to another adapter")
+	}
+	trial, err := ep.New(template.Zone, template.Config)
+	if err != nil {
+		return nil, err
+	}
+	return &template, trial.Close()
+}
+
+func (s *ServicePoint) listen() (err error) {
+	if s.options.Reserved != nil {
+		if s.reserved, err = s.reserve(s.options.Reserved, dat.StateReserved); err != nil {
+			return err
+		}
+	}
+	s.listener, err = s.adapter.inner.CM.Listen(s.qualifier.Port(), s.options.Backlog, (*listenOwner)(s))
+	if err != nil {
+		s.reserved.End()
+		if errors.Is(err, syscall.EACCES) || errors.Is(err, syscall.EADDRNOTAVAIL) {
+			return spi.Refuse(opListen, dat.ErrQualifierUnavailable, "%w", err)
+		}
+		return err
+	}
+	if s.qualifier == dat.AnyQualifier {
+		s.qualifier = dat.Qualifier(s.listener.Port())
+	}
+	return nil
+}
+
+func (s *ServicePoint) reserve(endpoint *ep.EP, state dat.EPState) (*spi.Reservation, error) {
+	inner, ok := handle.Inner[spi.Endpoint](endpoint)
+	if !ok {
+		return nil, spi.Refuse(opListen, dat.ErrInvalidHandle, "the endpoint was not made by ep.New")
+	}
+	return inner.Reserve(opListen, &s.adapter.inner, state)
+}
+
+// Close stops listening. Unanswered requests are rejected, their queued events are
+// removed, and none comes later. Accepted connections go on.
+func (s *ServicePoint) Close() error { return spi.Wrap("ia.ServicePoint.Close", s.member.Close()) }
+
+func (s *ServicePoint) destroy() error {
+	s.listener.Close()
+	s.reserved.End()
+	spi.Purge(s.requests, s)
+	return nil
+}
+
+// Qualifier returns the qualifier that the service point listens on.
+func (s *ServicePoint) Qualifier() dat.Qualifier { return s.qualifier }
+
+// Addr returns the adapter's address, and the port of the qualifier.
+func (s *ServicePoint) Addr() netip.AddrPort {
+	return netip.AddrPortFrom(s.adapter.Addr(), s.qualifier.Port())
+}
+
+// ServicePointParam describes a service point.
+type ServicePointParam struct {
+	// ListenOptions holds the settings in force, with no default left as zero.
+	ListenOptions
+	Qualifier dat.Qualifier
+	EVD       *evd.EVD
+}
+
+// Query describes the service point.
+func (s *ServicePoint) Query() (ServicePointParam, error) {
+	if s.member.Closed() {
+		return ServicePointParam{}, spi.Closed("ia.ServicePoint.Query")
+	}
+	param := ServicePointParam{ListenOptions: s.options, Qualifier: s.qualifier, EVD: s.evd}
+	if template := s.options.Template; template != nil {
+		param.Template = new(*template)
+	}
+	return param, nil
+}

@@ -1,0 +1,132 @@
+package ia
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"math"
+	"os"
+	"time"
+
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/device/soft"
+	"github.com/udapl/udapl/internal/device/verbs"
+	"github.com/udapl/udapl/internal/env"
+	"github.com/udapl/udapl/internal/registry"
+	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/provider/openibcma"
+)
+
+const (
+	opOpen        = "ia.Open"
+	defaultInline = 64
+)
+
+// Config holds an adapter's settings.
+type Config struct {
+	// Provider runs the connections; by default, openibcma with its own defaults.
+	Provider dat.Provider
+	// MaxInline is the size up to which a payload is copied into the request itself,
+	// which spares a real adapter a fetch, or [dat.None]. The default is
+	// DAPL_MAX_INLINE, or 64. It shrinks to fit the device.
+	MaxInline int
+	// AsyncLength is the length of the asynchronous EVD, as in evd.Config.
+	AsyncLength int
+	// Logger gets the adapter's log. By default there is none, unless DAPL_DBG_TYPE
+	// asks for one on standard error.
+	Logger *slog.Logger
+	// Soft matters only if the adapter is the embedded one.
+	Soft SoftConfig
+}
+
+// SoftConfig holds the settings of the embedded iWARP device.
+type SoftConfig struct {
+	// NoCRC stops asking for CRC32C on each frame. It is still used if the peer asks.
+	NoCRC bool
+	// ReceiveWait is how long a message waits for a receive to be posted, before the
+	// connection is broken.
+	ReceiveWait time.Duration
+	// PeerTimeout is how long a peer may be gone, or not read, before the connection
+	// is broken.
+	PeerTimeout time.Duration
+	// HandshakeTimeout is how long an incoming TCP connection has to make its request.
+	HandshakeTimeout time.Duration
+	// MaxHandshakes is how many of them may be doing so at once.
+	MaxHandshakes int
+}
+
+// Open opens the adapter with the given name:
+//
+//   - "soft": the embedded iWARP device, on all local addresses;
+//   - "soft:ADDRESS": the same, on one;
+//   - a name in dat.conf, a network interface, or an RDMA device;
+//   - "auto": a real RDMA device if one is usable, else "soft". [IA.Name] says which.
+//
+// No other name falls back. An unknown name gives [dat.ErrProviderNotFound]. One that
+// is known but unusable gives [dat.ErrInvalidAddress], with the cause and its fix.
+func Open(name string, config Config) (*IA, error) {
+	config, err := config.resolve()
+	if err != nil {
+		return nil, spi.Refuse(opOpen, dat.ErrInvalidParameter, "%w", err)
+	}
+	target, err := registry.Resolve(name)
+	if errors.Is(err, registry.ErrUnknown) {
+		return nil, spi.Refuse(opOpen, dat.ErrProviderNotFound, "%w", err)
+	}
+	var dev device.Device
+	if err == nil {
+		dev, err = openDevice(target, config)
+	}
+	if err != nil {
+		return nil, spi.Refuse(opOpen, dat.ErrInvalidAddress, "%w", err)
+	}
+	return start(target.Name, dev, config)
+}
+
+func openDevice(target registry.Target, config Config) (device.Device, error) {
+	if !target.Soft {
+		return verbs.Open(verbs.Config{Addr: target.Addr, Logger: config.Logger})
+	}
+	s := config.Soft
+	return soft.Open(soft.Config{
+		Addr: target.Addr, Logger: config.Logger, NoCRC: s.NoCRC, ReceiveWait: s.ReceiveWait,
+		PeerTimeout: s.PeerTimeout, HandshakeTimeout: s.HandshakeTimeout, MaxHandshakes: s.MaxHandshakes,
+	})
+}
+
+// resolve returns c with its defaults filled in.
+func (c Config) resolve() (Config, error) {
+	if s := c.Soft; s.ReceiveWait < 0 || s.PeerTimeout < 0 || s.HandshakeTimeout < 0 || s.MaxHandshakes < 0 {
+		return c, errors.New("a setting in Config.Soft is negative; use 0 for its default")
+	}
+	if c.MaxInline < dat.None {
+		return c, errors.New("Config.MaxInline is negative; use dat.None for no inline data, or 0 for the default")
+	}
+	inline, inlineErr := env.Int("DAPL_MAX_INLINE", defaultInline, 0, math.MaxInt32)
+	debugTypes, debugErr := env.Int("DAPL_DBG_TYPE", 0, 0, math.MaxUint32)
+	c.MaxInline = cmp.Or(c.MaxInline, int(inline))
+	if c.Logger == nil {
+		c.Logger = debugLogger(debugTypes)
+	}
+	if c.Provider == nil {
+		c.Provider = openibcma.New(openibcma.Config{})
+	}
+	return c, errors.Join(inlineErr, debugErr)
+}
+
+// debugLogger maps C's mask of message types to a level. Any type beyond its errors
+// and warnings asks for everything.
+func debugLogger(types int64) *slog.Logger {
+	const errorType, warningType = 0x1, 0x2
+	level := slog.LevelDebug
+	switch types {
+	case 0:
+		return slog.New(slog.DiscardHandler)
+	case errorType:
+		level = slog.LevelError
+	case warningType, errorType | warningType:
+		level = slog.LevelInfo
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+}

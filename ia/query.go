@@ -1,0 +1,143 @@
+package ia
+
+import (
+	"math"
+	"net/netip"
+	"strconv"
+	"sync/atomic"
+
+	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/spi"
+)
+
+// Transport is the protocol on an adapter's wire.
+type Transport uint8
+
+// The transports. The embedded device is iWARP.
+const (
+	InfiniBand Transport = 1
+	RoCE       Transport = 2
+	IWARP      Transport = 3
+)
+
+// String returns the transport's usual name.
+func (t Transport) String() string {
+	switch t {
+	case InfiniBand:
+		return "InfiniBand"
+	case RoCE:
+		return "RoCE"
+	case IWARP:
+		return "iWARP"
+	}
+	return "transport " + strconv.Itoa(int(t))
+}
+
+// Attributes say what an adapter is and what it can do. What it cannot do is refused
+// with [dat.ErrModelNotSupported], and what exceeds a limit is refused at the call.
+type Attributes struct {
+	Name            string
+	Device          string // such as "mlx5_0", or "soft"
+	Vendor          string
+	HardwareVersion uint32
+	Firmware        string
+	Provider        string
+	Transport       Transport
+	Addr            netip.Addr
+
+	// How many objects can exist. The EVDs counted are those that endpoints use.
+	MaxEPs, MaxEVDs, MaxPZs, MaxLMRs, MaxRMRs, MaxSRQs int
+	// MaxLMRSize and MaxMessage bound one region and one operation, in bytes.
+	MaxLMRSize, MaxMessage uint64
+
+	// The limits of ep.Config.
+	MaxRecvs, MaxRequests               int
+	MaxRecvSegments, MaxRequestSegments int
+	MaxReadsIn, MaxReadsOut             int
+	// MaxReadSegments further limits the segments of an RDMA read.
+	MaxReadSegments int
+	// The limits of ep.SRQConfig.
+	MaxSRQRecvs, MaxSRQSegments int
+
+	// The most private data for a connect, an accept and a reject.
+	MaxConnectData, MaxAcceptData, MaxRejectData int
+
+	Immediate bool // dat.OpWriteImmediate
+	Atomics   bool // dat.OpFetchAdd and dat.OpCompareSwap
+	EPScope   bool // RMRs with dat.ScopeEP, and sends that invalidate them
+	PZScope   bool // RMRs with dat.ScopePZ
+	SRQResize bool
+	Timewait  bool // a connection has a timewait after its disconnect
+	// ReadNeedsRemoteWrite means that the local memory of an RDMA read must have
+	// dat.RemoteWrite too, as on iWARP hardware.
+	ReadNeedsRemoteWrite bool
+}
+
+// Param describes an adapter.
+type Param struct {
+	Attributes
+	Counters Counters
+}
+
+// Counters count what an adapter has done since it was opened.
+type Counters struct {
+	// The EVDs include the asynchronous one.
+	PZs, LMRs, RMRs, EVDs, CNOs, EPs, SRQs, ServicePoints Census
+	// Requests counts the connection requests reported, and Refused those of them
+	// that ended without being accepted.
+	Requests, Refused uint64
+	// AsyncErrors counts the faults of the device itself and of its queues.
+	AsyncErrors uint64
+}
+
+// Census counts the objects of one kind.
+type Census struct{ Made, Open uint64 }
+
+type counters struct{ requests, refused, asyncErrors atomic.Uint64 }
+
+// Attributes returns what the adapter is and can do, which never changes.
+func (a *IA) Attributes() Attributes {
+	d := a.inner.Attr
+	return Attributes{
+		Name: a.name, Device: d.Name, Vendor: d.Vendor, HardwareVersion: d.Hardware, Firmware: d.Firmware,
+		Provider: a.provider.Name(), Transport: Transport(d.Transport), Addr: d.Addr,
+
+		MaxEPs: d.MaxQP, MaxEVDs: d.MaxCQ, MaxPZs: d.MaxPD, MaxLMRs: d.MaxMR, MaxRMRs: d.MaxWindow, MaxSRQs: d.MaxSRQ,
+		MaxLMRSize: d.MaxMRSize, MaxMessage: uint64(d.MaxMessage),
+
+		MaxRecvs: spi.MaxDepth(d), MaxRequests: spi.MaxDepth(d),
+		MaxRecvSegments: d.MaxSGE, MaxRequestSegments: d.MaxSGE, MaxReadSegments: d.MaxReadSGE,
+		MaxReadsIn: min(d.MaxReadsIn, math.MaxUint8), MaxReadsOut: min(d.MaxReadsOut, math.MaxUint8),
+		MaxSRQRecvs: spi.MaxSRQDepth(d), MaxSRQSegments: d.MaxSRQSGE,
+
+		MaxConnectData: d.MaxConnectData, MaxAcceptData: d.MaxAcceptData, MaxRejectData: a.inner.CM.MaxRejectData(),
+
+		Immediate:            d.Caps.Has(device.CapImmediate),
+		Atomics:              d.Caps.Has(device.CapAtomics),
+		EPScope:              d.Caps.Has(device.CapWindowType2),
+		PZScope:              d.Caps.Has(device.CapWindowType1),
+		SRQResize:            d.Caps.Has(device.CapSRQResize),
+		Timewait:             d.Caps.Has(device.CapTimewait),
+		ReadNeedsRemoteWrite: d.Caps.Has(device.CapReadNeedsRemoteWrite),
+	}
+}
+
+// Query describes the adapter.
+func (a *IA) Query() (Param, error) {
+	tree := &a.inner.Tree
+	if tree.Sealed() {
+		return Param{}, spi.Closed("ia.Query")
+	}
+	census := func(kind handle.Kind) (c Census) {
+		c.Made, c.Open = tree.Count(kind)
+		return c
+	}
+	return Param{Attributes: a.Attributes(), Counters: Counters{
+		PZs: census(handle.PZ), LMRs: census(handle.LMR), RMRs: census(handle.RMR),
+		EVDs: census(handle.EVD), CNOs: census(handle.CNO),
+		EPs: census(handle.EP), SRQs: census(handle.SRQ), ServicePoints: census(handle.ServicePoint),
+		Requests: a.counters.requests.Load(), Refused: a.counters.refused.Load(),
+		AsyncErrors: a.counters.asyncErrors.Load(),
+	}}, nil
+}

@@ -1,0 +1,120 @@
+package spi
+
+import (
+	"log/slog"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/device"
+)
+
+// Provider is the inside of a [dat.Provider].
+type Provider interface {
+	// Start takes over the device and its events. It passes to async those that
+	// concern the adapter, with no lock held. If it fails, the device is still
+	// the caller's.
+	Start(dev device.Device, log *slog.Logger, async func(device.Event)) (CM, error)
+}
+
+// CM is a provider running on one device.
+type CM interface {
+	// NewConn makes the active end of an attempt, for [Conn.Connect].
+	NewConn(Owner) Conn
+	// Listen takes a free port if port is 0.
+	Listen(port uint16, backlog int, owner ListenOwner) (Listener, error)
+	// MaxRejectData is the limit for [Request.Reject].
+	MaxRejectData() int
+	// Close follows that of every Conn and Listener, and closes the device.
+	Close() error
+}
+
+// Conn is one end of one connection attempt. The caller holds the owner's lock
+// for every method but Review, and the owner may be called before they return.
+type Conn interface {
+	Connect(to netip.AddrPort, terms Terms, redirects RedirectPolicy)
+	Accept(terms Terms)
+	Disconnect(dat.CloseFlags)
+	// Close ends the attempt abruptly and releases it, without timewait.
+	Close()
+	// Addrs returns the two ends, as far as they are known.
+	Addrs() (local, remote netip.AddrPort)
+	// Review has the owner's [Health] looked at soon. It takes no lock.
+	Review()
+}
+
+// Terms are one side's checked settings for a connection.
+type Terms struct {
+	device.ConnParam
+	Timeout   time.Duration // none if not positive
+	Keepalive time.Duration // likewise
+}
+
+// RedirectPolicy limits the redirects that an attempt follows.
+type RedirectPolicy struct {
+	MaxHops int
+	Within  []netip.Prefix // anywhere if empty
+}
+
+// Owner is an endpoint as its Conn sees it. Its lock decides everything about
+// the connection, and is held for every other method.
+type Owner interface {
+	Mutex() *sync.Mutex
+
+	// NewQP makes a queue pair with the early receives on it, in place of any
+	// former one.
+	NewQP() (device.QP, error)
+	// Health retires what has arrived, and says what that showed.
+	Health() Health
+	// Quiesce refuses further requests, and returns how many are outstanding.
+	// From then on each completion calls Review.
+	Quiesce() int
+	// Probe posts an empty RDMA write or read. It reports false if nothing has
+	// completed since the previous probe was posted.
+	Probe(opcode device.Opcode) bool
+
+	// Established is called at most once.
+	Established(privateData []byte, readsOut int)
+	// Faulted reports the device's asynchronous error, ahead of Ended.
+	Faulted(cause error)
+	// Ended is called once. It stops the queue pair, flushes, and posts the event.
+	Ended(final dat.Event)
+	// Released is called once, last, when the CM identifier has been destroyed.
+	Released()
+}
+
+// Health is what a connection's completions have shown.
+type Health struct {
+	Fault     error // the first failure other than a flush
+	Stopped   bool  // work was flushed
+	EarlyData bool  // a message came before Established
+}
+
+// Listener listens on one port.
+type Listener interface {
+	Port() uint16
+	// Close rejects the requests that are still unanswered.
+	Close()
+}
+
+// ListenOwner is a service point as its Listener sees it. It is called under the
+// provider's lock over service points.
+type ListenOwner interface {
+	// Requested reports a request to the application, or fails to have it refused.
+	// Dropped is run once, with no lock held, unless the request is claimed.
+	Requested(request Request, param dat.CRParam) (dropped func(), err error)
+	// Failed reports that the listener has ended with its device.
+	Failed(cause error)
+}
+
+// Request is an unanswered connection request. Once one of its methods has
+// succeeded, or its listener has closed, they all fail.
+type Request interface {
+	Pending() bool
+	// Claim binds the connection to owner, whose lock the caller holds.
+	Claim(owner Owner) (Conn, error)
+	Reject(privateData []byte) error
+	Redirect(dat.Redirect) error
+	Handoff(port uint16) error
+}

@@ -1,0 +1,125 @@
+package openibcma
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/device"
+)
+
+// This file watches over a live connection, and takes it down in order.
+
+const (
+	// flushGrace is how long a flush waits for the event that explains it, such as
+	// a disconnect on iWARP or a link that went down.
+	flushGrace = 2 * time.Second
+	// timewaitLimit outlasts the kernel's retries of a disconnect request, about
+	// 77 seconds, after which TIMEWAIT_EXIT is not coming.
+	timewaitLimit = 90 * time.Second
+)
+
+var errStopped = errors.New("the queue pair stopped, and the device gave no reason")
+
+// Review runs in a goroutine of its own, since its caller holds locks that come
+// after the owner's.
+func (c *conn) Review() {
+	if c.reviewDue.CompareAndSwap(false, true) {
+		c.m.tasks.Go(func() {
+			defer c.lock().Unlock()
+			c.reviewDue.Store(false)
+			c.review()
+		})
+	}
+}
+
+func (c *conn) review() {
+	if c.phase&(accepting|connected|draining) == 0 {
+		return
+	}
+	outstanding := 0
+	if c.phase == draining {
+		outstanding = c.owner.Quiesce()
+	}
+	switch health := c.owner.Health(); {
+	case c.phase == accepting:
+		if health.EarlyData && !c.notified {
+			c.notified = true
+			c.m.note("notifying the CM", c.id.Notify())
+		}
+	case health.Fault != nil:
+		c.step(happened(transportFault, health.Fault))
+	case health.Stopped:
+		if !c.suspect {
+			c.suspect = true
+			c.tick.set(c, flushGrace, func() { c.step(happened(transportFault, errStopped)) })
+		}
+	case c.phase == connected:
+	case outstanding == 0:
+		c.requestDisconnect()
+	case outstanding != c.outstanding:
+		c.outstanding = outstanding
+		limit := c.m.config.DrainTimeout
+		c.deadline.set(c, limit, func() {
+			c.step(happened(transportFault, fmt.Errorf("a graceful disconnect gave up: no posted request completed for %v", limit)))
+		})
+	}
+}
+
+func (c *conn) scheduleKeepalive() {
+	interval := c.terms.Keepalive
+	if interval <= 0 {
+		return
+	}
+	c.tick.set(c, interval, func() {
+		// An iWARP write completes when TCP has it, so only a read proves anything,
+		// and nothing times it out. Elsewhere the transport's retries do both.
+		iwarp := c.m.attr.Transport == device.IWARP
+		opcode := device.OpWrite
+		if iwarp && c.terms.ReadsOut > 0 {
+			opcode = device.OpRead
+		}
+		if answered := c.owner.Probe(opcode); !answered && iwarp {
+			c.step(happened(transportFault, fmt.Errorf("the peer did not answer a keepalive within %v: %w", interval, dat.StatusTransport)))
+			return
+		}
+		c.scheduleKeepalive()
+	})
+}
+
+func (c *conn) Disconnect(flags dat.CloseFlags) {
+	switch {
+	case flags == dat.Abrupt || c.phase&live == 0:
+		c.step(happened(disconnectDone, nil))
+	case c.phase == connected:
+		c.phase = draining
+		c.review()
+	}
+}
+
+// requestDisconnect leaves the queue pair in service until the peer answers, so
+// that what the peer has sent is still received and acknowledged.
+func (c *conn) requestDisconnect() {
+	c.phase = disconnecting
+	c.tick.stop()
+	done := func() { c.step(happened(disconnectDone, nil)) }
+	if err := c.id.Disconnect(); err != nil {
+		c.m.note("disconnecting", err)
+		done()
+		return
+	}
+	c.deadline.set(c, c.m.config.DisconnectTimeout, done)
+}
+
+// stepTimewait follows the final event, when only the identifier is left.
+func (c *conn) stepTimewait(in *input) {
+	switch in.Kind {
+	case device.TimewaitExit, device.DeviceRemoval:
+		c.release()
+	case device.Disconnected:
+		// It may be the peer's own request, which crossed ours and needs an answer.
+		c.m.note("disconnecting", c.id.Disconnect())
+	default:
+	}
+}
