@@ -17,17 +17,18 @@ import (
 // adapter implements [device.Device].
 //
 // Locks are taken in this order: reading, id.mu, qp.mu, and then any one of mu,
-// sizing and the workers' lock.
+// sizing, and the locks of workers and bindings.
 type adapter struct {
 	*openPort
 	refs
-	attr    device.Attr
-	log     *slog.Logger
-	source  ifaceAddr // Attr.Addr, with its interface and prefix
-	channel *C.struct_rdma_event_channel
-	plug    *C.struct_ibv_cq
-	sources *eventSources
-	workers workers
+	attr     device.Attr
+	log      *slog.Logger
+	source   ifaceAddr // Attr.Addr, with its interface and prefix
+	channel  *C.struct_rdma_event_channel
+	plug     *C.struct_ibv_cq
+	sources  *eventSources
+	workers  workers
+	bindings rxeBindings
 
 	// inlineLimit is what worked after the device refused a larger inline size.
 	inlineLimit atomic.Int64

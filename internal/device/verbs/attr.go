@@ -2,7 +2,7 @@
 
 package verbs
 
-// #include "library.h"
+// #include "work.h"
 import "C"
 
 import (
@@ -20,6 +20,17 @@ const (
 	rxe vendor = 0xffffff
 	siw vendor = 0x626d74
 )
+
+// driver is v as the data path knows it.
+func (v vendor) driver() C.int {
+	switch v {
+	case rxe:
+		return C.RXE_DRIVER
+	case siw:
+		return C.SIW_DRIVER
+	}
+	return C.OTHER_DRIVER
+}
 
 // The private data that the kernel's CM carries. iWARP's length passes through
 // one byte, and includes the four that negotiate read depths.
@@ -140,8 +151,8 @@ func (p *openPort) caps() device.Caps {
 	add(device.CapAtomics, p.limits.atomic_cap != C.IBV_ATOMIC_NONE)
 	add(device.CapSRQResize, flags&C.IBV_DEVICE_SRQ_RESIZE != 0)
 	add(device.CapWindowType1, flags&C.IBV_DEVICE_MEM_WINDOW != 0 && p.makesWindows(device.WindowType1))
-	add(device.CapWindowType2,
-		flags&(C.IBV_DEVICE_MEM_WINDOW_TYPE_2A|C.IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0 && p.makesWindows(device.WindowType2))
+	// Type 2A would not let a queue pair be destroyed before its windows.
+	add(device.CapWindowType2, flags&C.IBV_DEVICE_MEM_WINDOW_TYPE_2B != 0 && p.makesWindows(device.WindowType2))
 	return caps
 }
 

@@ -60,6 +60,13 @@ func (a *adapter) CreateCQ() (device.CQ, error) {
 func handleOf[T any](object *T) C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(object))) }
 
 func (c *cq) Poll(out []device.Completion) (int, error) {
+	if c.adapter.bindings.inUse.Load() {
+		return c.adapter.bindings.poll(c, out)
+	}
+	return c.take(out)
+}
+
+func (c *cq) take(out []device.Completion) (int, error) {
 	if c.littered.Load() {
 		return c.pollLitter(out)
 	}
@@ -75,7 +82,7 @@ func (c *cq) poll(out []device.Completion) (int, error) {
 		c.first = 0
 	}
 	result := C.udapl_poll(&handles[0], C.int(len(handles)), C.int(c.first),
-		(*C.struct_completion)(unsafe.Pointer(&out[0])), C.int(len(out)))
+		(*C.struct_completion)(unsafe.Pointer(&out[0])), C.int(len(out)), c.adapter.vendor.driver())
 	return outcome("ibv_poll_cq", result)
 }
 

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -107,33 +106,27 @@ func (m *mr) Deregister() error {
 
 // window implements [device.Window].
 type window struct {
-	raw *C.struct_ibv_mw
-	// binder is the queue pair that last bound a type 2 window. The window keeps
-	// it, because rxe frees a queue pair that a window still points to, and some
-	// hardware refuses to.
-	binder atomic.Pointer[qp]
+	adapter *adapter
+	raw     *C.struct_ibv_mw
 }
 
 func (p *pd) AllocWindow(kind device.WindowType) (device.Window, error) {
-	raw, errno := C.ibv_alloc_mw(p.raw, C.int(kind))
+	raw, err := allocRawWindow(p.raw, kind)
+	if err != nil {
+		return nil, err
+	}
+	return &window{p.adapter, raw}, nil
+}
+
+func allocRawWindow(domain *C.struct_ibv_pd, kind device.WindowType) (*C.struct_ibv_mw, error) {
+	raw, errno := C.ibv_alloc_mw(domain, C.int(kind))
 	if raw == nil {
 		return nil, notCreated(fmt.Sprintf("ibv_alloc_mw of type %d", kind), errno)
 	}
-	return &window{raw: raw}, nil
-}
-
-func (w *window) boundBy(q *qp) {
-	if q != nil {
-		q.hold()
-	}
-	if old := w.binder.Swap(q); old != nil {
-		a := old.adapter
-		a.report(old.release())
-	}
+	return raw, nil
 }
 
 func (w *window) Dealloc() error {
-	err := checkFreed("ibv_dealloc_mw", C.ibv_dealloc_mw(w.raw))
-	w.boundBy(nil)
-	return err
+	w.adapter.bindings.revoke(func(b *binding) bool { return b.window == w })
+	return checkFreed("ibv_dealloc_mw", C.ibv_dealloc_mw(w.raw))
 }

@@ -19,20 +19,31 @@ import (
 
 func (q *qp) PostSend(wrs []device.SendWR, sges []device.SGE) (int, error) {
 	requests := (*C.struct_send_request)(unsafe.Pointer(unsafe.SliceData(wrs)))
-	return outcome("ibv_post_send", C.udapl_post_send(handleOf(q.raw), requests, C.int(len(wrs)), rawSGEs(sges), q.siw))
+	n, err := outcome("ibv_post_send", C.udapl_post_send(handleOf(q.raw), requests, C.int(len(wrs)), rawSGEs(sges), q.driver))
+	if bindings := &q.adapter.bindings; bindings.inUse.Load() {
+		bindings.posted(wrs[:n])
+	}
+	return n, err
 }
 
 func (q *qp) PostRecv(wrs []device.RecvWR, sges []device.SGE) (int, error) {
-	return outcome("ibv_post_recv", C.udapl_post_recv(handleOf(q.raw), false, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), q.siw))
+	return outcome("ibv_post_recv", C.udapl_post_recv(handleOf(q.raw), false, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), q.driver))
 }
 
 func (s *srq) PostRecv(wrs []device.RecvWR, sges []device.SGE) (int, error) {
-	isSIW := C._Bool(s.pd.adapter.vendor == siw)
-	return outcome("ibv_post_srq_recv", C.udapl_post_recv(handleOf(s.raw), true, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), isSIW))
+	driver := s.pd.adapter.vendor.driver()
+	return outcome("ibv_post_srq_recv", C.udapl_post_recv(handleOf(s.raw), true, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), driver))
 }
 
 func (q *qp) PostBind(wr device.BindWR) (device.Key, error) {
 	w := wr.Window.(*window)
+	if q.adapter.vendor == rxe && w.raw._type != C.IBV_MW_TYPE_1 {
+		return q.adapter.bindings.bind(q, w, wr)
+	}
+	return q.bind(w.raw, wr)
+}
+
+func (q *qp) bind(mw *C.struct_ibv_mw, wr device.BindWR) (device.Key, error) {
 	bind := C.struct_ibv_mw_bind{wr_id: C.uint64_t(wr.ID), send_flags: C.unsigned(wr.Flags)}
 	if wr.MR != nil {
 		bind.bind_info = C.struct_ibv_mw_bind_info{
@@ -42,13 +53,10 @@ func (q *qp) PostBind(wr device.BindWR) (device.Key, error) {
 			mw_access_flags: C.unsigned(q.adapter.allowed(wr.Access)),
 		}
 	}
-	if err := check("bind a memory window", C.udapl_post_bind(q.raw, w.raw, bind, q.adapter.vendor == rxe)); err != nil {
+	if err := check("bind a memory window", C.udapl_post_bind(q.raw, mw, bind, q.driver)); err != nil {
 		return 0, err
 	}
-	if w.raw._type != C.IBV_MW_TYPE_1 {
-		w.boundBy(q)
-	}
-	return device.Key(w.raw.rkey), nil
+	return device.Key(mw.rkey), nil
 }
 
 func rawRecvs(wrs []device.RecvWR) *C.struct_recv_request {

@@ -29,7 +29,7 @@ const (
 type qp struct {
 	refs
 	raw        *C.struct_ibv_qp
-	siw        C._Bool
+	driver     C.int
 	adapter    *adapter
 	pd         *pd
 	srq        *srq
@@ -48,7 +48,7 @@ type qp struct {
 }
 
 func (p *pd) CreateQP(config device.QPConfig) (device.QP, error) {
-	q := &qp{adapter: p.adapter, pd: p, siw: p.adapter.vendor == siw}
+	q := &qp{adapter: p.adapter, pd: p, driver: p.adapter.vendor.driver()}
 	p.hold()
 	if config.SRQ != nil {
 		q.srq = config.SRQ.(*srq)
@@ -222,6 +222,7 @@ func (q *qp) SetError() error {
 	status := C.ibv_modify_qp(q.raw, &attr, C.IBV_QP_STATE)
 	q.mu.Unlock()
 
+	q.adapter.bindings.revoke(func(b *binding) bool { return b.qp == q })
 	if status == 0 && q.srq != nil && q.adapter.Transport != device.IWARP {
 		q.awaitLastWQE()
 	}

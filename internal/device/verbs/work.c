@@ -50,7 +50,7 @@ static void adapt_send_to_siw(struct ibv_send_wr *wr)
 		wr->send_flags &= ~IBV_SEND_FENCE;
 }
 
-struct progress udapl_post_send(uintptr_t handle, const struct send_request *requests, int n, struct ibv_sge *sges, _Bool siw)
+struct progress udapl_post_send(uintptr_t handle, const struct send_request *requests, int n, struct ibv_sge *sges, int driver)
 {
 	struct ibv_qp *qp = (struct ibv_qp *)handle;
 	struct ibv_send_wr wrs[CHUNK];
@@ -64,21 +64,28 @@ struct progress udapl_post_send(uintptr_t handle, const struct send_request *req
 			wrs[i].next = &wrs[i + 1];
 			wrs[i].sg_list = sges;
 			sges += wrs[i].num_sge;
-			if (siw)
+			if (driver == SIW_DRIVER)
 				adapt_send_to_siw(&wrs[i]);
+			else if (driver == RXE_DRIVER && wrs[i].opcode == IBV_WR_LOCAL_INV)
+				wrs[i].opcode = IBV_WR_RDMA_WRITE; /* of nothing: see rxewindow.go */
 		}
 		wrs[count - 1].next = NULL;
 
 		int error = as_errno(qp->context->ops.post_send(qp, wrs, &bad));
-		/* siw queues the requests, and then finds that the connection has ended. */
-		if (error && !(siw && error == ENOTCONN))
+		if (driver == SIW_DRIVER) {
+			if (error == ENOTCONN) /* It has queued them, but the connection has ended. */
+				error = 0;
+			else if (!error && bad) /* The doorbell's success has overwritten a refusal. */
+				error = EINVAL;
+		}
+		if (error)
 			return (struct progress){done + (bad ? bad - wrs : count), error};
 	}
 	return (struct progress){n, 0};
 }
 
 struct progress udapl_post_recv(uintptr_t queue, _Bool shared, const struct recv_request *requests, int n,
-				struct ibv_sge *sges, _Bool siw)
+				struct ibv_sge *sges, int driver)
 {
 	struct ibv_srq *srq = (struct ibv_srq *)queue;
 	struct ibv_qp *qp = (struct ibv_qp *)queue;
@@ -93,7 +100,7 @@ struct progress udapl_post_recv(uintptr_t queue, _Bool shared, const struct recv
 
 			wrs[i] = (struct ibv_recv_wr){request->id, &wrs[i + 1], sges, request->num_sge};
 			sges += request->num_sge;
-			if (siw && !request->num_sge) {
+			if (driver == SIW_DRIVER && !request->num_sge) {
 				wrs[i].sg_list = &empty_sge;
 				wrs[i].num_sge = 1;
 			}
@@ -108,12 +115,12 @@ struct progress udapl_post_recv(uintptr_t queue, _Bool shared, const struct recv
 	return (struct progress){n, 0};
 }
 
-int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bind, _Bool rxe)
+int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bind, int driver)
 {
 	/* rxe's library reads the region's key even to unbind. */
 	static struct ibv_mr no_region;
 
-	if (rxe && !bind.bind_info.mr)
+	if (driver == RXE_DRIVER && !bind.bind_info.mr)
 		bind.bind_info.mr = &no_region;
 	if (mw->type == IBV_MW_TYPE_1)
 		return as_errno(qp->context->ops.bind_mw(qp, mw, &bind));
@@ -133,18 +140,21 @@ int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bin
 	return error;
 }
 
-static inline uint8_t recv_kind(const struct ibv_wc *wc)
+static inline uint8_t recv_kind(const struct ibv_wc *wc, int driver)
 {
+	/* rxe passes up the kernel's own bit for this, which differs from the library's. */
+	unsigned invalidated = IBV_WC_WITH_INV | (driver == RXE_DRIVER ? 1 << 2 : 0);
+
 	if (wc->status || !(wc->opcode & IBV_WC_RECV))
 		return RECV_PLAIN;
 	if (wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM)
 		return RECV_WRITE_IMM;
 	if (wc->wc_flags & IBV_WC_WITH_IMM)
 		return RECV_SEND_IMM;
-	return wc->wc_flags & IBV_WC_WITH_INV ? RECV_INVALIDATE : RECV_PLAIN;
+	return wc->wc_flags & invalidated ? RECV_INVALIDATE : RECV_PLAIN;
 }
 
-struct progress udapl_poll(const uintptr_t *cqs, int count, int first, struct completion *out, int n)
+struct progress udapl_poll(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int driver)
 {
 	struct ibv_wc wcs[CHUNK];
 	int done = 0;
@@ -158,7 +168,7 @@ struct progress udapl_poll(const uintptr_t *cqs, int count, int first, struct co
 			return (struct progress){done, EIO};
 		for (const struct ibv_wc *wc = wcs; wc < wcs + got; wc++)
 			out[done++] = (struct completion){wc->wr_id, wc->qp_num, wc->byte_len, wc->imm_data,
-							  wc->status, recv_kind(wc)};
+							  wc->status, recv_kind(wc, driver)};
 		if (got < wanted) {
 			left--;
 			at = at + 1 < count ? at + 1 : 0;

@@ -29,20 +29,23 @@ struct completion {
 
 enum { RECV_PLAIN, RECV_WRITE_IMM, RECV_SEND_IMM, RECV_INVALIDATE };
 
+/* Whose quirks to allow for. */
+enum { OTHER_DRIVER, RXE_DRIVER, SIW_DRIVER };
+
 /* How much of a batch was done, and the errno value that stopped it. */
 struct progress {
 	int done, error;
 };
 
-struct progress udapl_post_send(uintptr_t qp, const struct send_request *requests, int n, struct ibv_sge *sges, _Bool siw);
+struct progress udapl_post_send(uintptr_t qp, const struct send_request *requests, int n, struct ibv_sge *sges, int driver);
 struct progress udapl_post_recv(uintptr_t queue, _Bool shared, const struct recv_request *requests, int n,
-				struct ibv_sge *sges, _Bool siw);
+				struct ibv_sge *sges, int driver);
 
 /* Binds a window of either type. On success the window holds its new key. */
-int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bind, _Bool rxe);
+int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bind, int driver);
 
 /* Polls count queues in turn, from cqs[first], until out has n completions. */
-struct progress udapl_poll(const uintptr_t *cqs, int count, int first, struct completion *out, int n);
+struct progress udapl_poll(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int driver);
 int udapl_arm(uintptr_t cq, _Bool solicited_only);
 /* Reads and acknowledges one notification. */
 int udapl_take_notification(uintptr_t channel);
