@@ -1,0 +1,63 @@
+// Package dtest is the dtest command.
+package dtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/udapl/udapl/internal/cli"
+)
+
+// Run is the whole command, as a [cli.Tool].
+func Run(ctx context.Context, console *cli.Console, args []string) error {
+	o, err := parseOptions(console, args)
+	if err != nil {
+		return err
+	}
+	var r *report
+	switch {
+	case o.list:
+		return list(console, o.JSON)
+	case o.self:
+		r, err = runSelf(ctx, console, *o)
+	case o.host != "":
+		r, err = withEnd(console, o, roleClient, func(e *end) error { return runClient(ctx, e) })
+	default:
+		r, err = withEnd(console, o, roleServer, func(e *end) error { return runServer(ctx, e, func(int) {}) })
+		if o.stay {
+			return err
+		}
+	}
+	return r.publish(console, o, err)
+}
+
+// runSelf runs a server beside a client, and returns the client's report.
+func runSelf(ctx context.Context, console *cli.Console, o options) (*report, error) {
+	const loopback = "127.0.0.1"
+	o.adapterName = "soft:" + loopback
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	ready, served := make(chan int, 1), make(chan error, 1)
+	go func(o options) {
+		_, err := withEnd(console, &o, roleServer, func(e *end) error {
+			return runServer(ctx, e, func(port int) { ready <- port })
+		})
+		served <- err
+	}(o)
+	select {
+	case o.port = <-ready:
+	case err := <-served:
+		return &report{Role: roleClient}, fmt.Errorf("server: %w", err)
+	}
+
+	o.host = loopback
+	r, err := withEnd(console, &o, roleClient, func(e *end) error { return runClient(ctx, e) })
+	if err != nil {
+		cancel() // the server may still be waiting for its client
+	}
+	if serverErr := <-served; serverErr != nil && (err == nil || !errors.Is(serverErr, context.Canceled)) {
+		err = errors.Join(err, fmt.Errorf("server: %w", serverErr))
+	}
+	return r, err
+}

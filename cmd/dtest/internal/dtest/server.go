@@ -1,0 +1,186 @@
+package dtest
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/ep"
+	"github.com/udapl/udapl/ia"
+	"github.com/udapl/udapl/internal/cli"
+)
+
+// backlog is how many requests may wait, and so the largest --batch.
+const backlog = 1024
+
+type server struct {
+	*end
+	requests *cli.Waiter
+}
+
+// visitor is a request from some dtest.
+type visitor struct {
+	request dat.CR
+	from    netip.AddrPort
+	terms   terms // zero for C
+	plan    plan
+	// disagreement says why there is no plan.
+	disagreement error
+}
+
+// runServer serves one client, or with --stay all that come, whose reports it
+// then publishes itself. It calls ready with the side channel's port.
+func runServer(ctx context.Context, e *end, ready func(port int)) error {
+	s := &server{end: e}
+	var err error
+	// These last as long as the adapter, whose closing frees them.
+	if s.requests, _, err = e.newWaiter(2*maxConnections + backlog); err != nil {
+		return err
+	}
+	defer s.requests.Stop()
+	point, err := s.adapter.Listen(dat.Qualifier(s.qualifier), s.requests.EVD, ia.ListenOptions{Backlog: backlog})
+	if err != nil {
+		return fmt.Errorf("%w (--qualifier chooses another)", err)
+	}
+	g := greeting{adapter: s.report.Adapter, addr: s.adapter.Addr(), fromGo: true, qualifier: point.Qualifier()}
+	if s.peerAdapter != "" {
+		g.adapter = s.peerAdapter
+	}
+	// A fabric's side channel may come by another network. Soft keeps to its address.
+	var host string
+	if g.addr.IsUnspecified() {
+		g.addr = netip.Addr{}
+	} else if cli.IsSoft(s.adapter) {
+		host = g.addr.String()
+	}
+	listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(s.port)))
+	if err != nil {
+		return fmt.Errorf("opening the side channel: %w (--port chooses another)", err)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	greeted := make(chan error, 1)
+	go func() {
+		defer cancel()
+		greeted <- greet(listener, g)
+	}()
+
+	port := listener.Addr().(*net.TCPAddr).Port
+	s.sayf("Server ready: port %d, qualifier %d", port, g.qualifier)
+	ready(port)
+	if s.stay {
+		err = s.serveAll(ctx)
+	} else if v, waitErr := s.next(ctx); waitErr != nil {
+		err = waitErr
+	} else {
+		err = s.serve(ctx, v)
+	}
+	listener.Close()
+	return firstError(<-greeted, err)
+}
+
+// serveAll takes an interrupt between clients as its proper end.
+func (s *server) serveAll(ctx context.Context) error {
+	for runs, failures := 0, 0; ; runs++ {
+		v, err := s.next(ctx)
+		switch {
+		case ctx.Err() != nil && failures > 0:
+			return fmt.Errorf("%d of %d runs failed", failures, runs)
+		case ctx.Err() != nil:
+			return nil
+		case err != nil:
+			return err
+		}
+		s.report = &report{Role: roleServer, Adapter: s.report.Adapter}
+		if err := s.report.publish(s.console, s.options, s.serve(ctx, v)); err != nil {
+			if ctx.Err() != nil {
+				return err
+			}
+			failures++
+			s.console.Warnf("client %v: %v", v.from, err)
+		}
+	}
+}
+
+// next waits for a client.
+func (s *server) next(ctx context.Context) (visitor, error) {
+	// Polling is for the run: an idle server should not keep a core busy.
+	idle := cli.Waiter{EVD: s.requests.EVD, Timeout: s.idleTimeout}
+	defer idle.Stop()
+	for {
+		event, err := idle.Expect(ctx, dat.ConnectionRequest)
+		if err != nil {
+			return visitor{}, err
+		}
+		if v, ok := s.identify(event); ok {
+			return v, nil
+		}
+	}
+}
+
+// identify reads a request, and rejects it unless it comes from a dtest.
+func (s *server) identify(event dat.Event) (visitor, bool) {
+	param, err := event.CR.Query()
+	v := visitor{request: event.CR, from: param.Remote}
+	if bytes.HasPrefix(event.PrivateData, cRequest) {
+		v.plan = cPlan(s.own, s.iWARP)
+	} else if err == nil {
+		v.terms, err = parseTerms(event.PrivateData)
+		v.plan, v.disagreement = goPlan(s.own, v.terms)
+	}
+	if err != nil {
+		s.console.Warnf("rejected a request from %v: %v", v.from, err)
+		s.refuse(v, nil)
+	}
+	return v, err == nil
+}
+
+func (s *server) refuse(v visitor, reason []byte) {
+	if err := v.request.Reject(reason); err != nil && !errors.Is(err, dat.ErrInvalidHandle) {
+		s.console.Warnf("rejecting %v: %v", v.from, err)
+	}
+}
+
+func (s *server) accept(endpoint *ep.EP, v visitor) error {
+	answer := cAnswer
+	if v.plan.goPeer {
+		answer = s.own.encode()
+	}
+	return endpoint.Accept(v.request, ep.AcceptOptions{Timeout: s.Timeout, PrivateData: answer})
+}
+
+func (s *server) serve(ctx context.Context, v visitor) (err error) {
+	// If the run ends before the accept, the client learns of it. These terms let
+	// it work out a disagreement for itself.
+	defer s.refuse(v, s.own.encode())
+	s.report.Peer = v.from.String()
+	if v.disagreement != nil {
+		return v.disagreement
+	}
+	if err := pause(ctx, s.acceptDelay); err != nil {
+		return err
+	}
+	if v.plan.mode() == modeConnections {
+		s.met(v.plan.goPeer)
+		return s.serveConnections(ctx, v)
+	}
+
+	l, err := newLink(s.end)
+	if err != nil {
+		return err
+	}
+	defer func() { err = firstError(err, l.close()) }()
+	l.plan = v.plan
+	if err := s.accept(l.endpoint, v); err != nil {
+		return err
+	}
+	if _, err := l.waiter.Expect(ctx, dat.Established); err != nil {
+		return fmt.Errorf("accepting %v: %w", v.from, err)
+	}
+	s.met(l.goPeer)
+	return l.transfer(ctx)
+}
