@@ -10,14 +10,14 @@ import (
 )
 
 // awaitOne takes one completion without allocating, as the harness's next does not.
-func awaitOne(q device.CQ, got []device.Completion, spin bool) {
+func awaitOne(q, peer device.CQ, got []device.Completion, spin bool) {
 	for armed := false; ; armed = !armed {
 		switch n, _ := q.Poll(got[:1]); {
 		case n == 1:
 			return
 		case spin:
 			q.Progress()
-			runtime.Gosched()
+			peer.Progress() // AllocsPerRun leaves no processor for its keeper
 		case armed:
 			q.Park()
 		default:
@@ -49,9 +49,9 @@ func TestTransfersDoNotAllocate(t *testing.T) {
 						_, _ = a.qp.PostSend(wrs[i:i+1], sges[i:])
 					}
 					for range wrs {
-						awaitOne(a.cq, got, spin)
+						awaitOne(a.cq, b.cq, got, spin)
 					}
-					awaitOne(b.cq, got, spin)
+					awaitOne(b.cq, a.cq, got, spin)
 				}), "size %d, spinning %v", size, spin)
 				assert.Equal(t, device.StatusSuccess, got[0].Status)
 			}

@@ -23,7 +23,7 @@ func TestRequesterWithNoReadyToReceiveMessage(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			p, e, reply := rawRequester(t, Config{}, request)
+			p, e, reply := rawRequester(t, request)
 			assert.Equal(t, request.Revision, reply.Revision)
 			assert.Equal(t, request.Enhanced, reply.Enhanced)
 			e.expect(device.Established)
@@ -43,7 +43,7 @@ func TestAcceptorTakesEachReadyToReceiveMessage(t *testing.T) {
 		wire.RTRRead:  {Opcode: wire.OpReadRequest, MSN: 1, Last: true},
 		wire.RTRSend:  {Opcode: wire.OpSend, MSN: 1, Last: true},
 	} {
-		p, e, reply := rawRequester(t, Config{}, peerToPeer(rtr))
+		p, e, reply := rawRequester(t, peerToPeer(rtr))
 		assert.Equal(t, rtr, reply.RTR)
 		assert.Empty(t, e.events)
 		e.recv(1, e.random(2).all())
@@ -63,13 +63,13 @@ func TestAcceptorTakesEachReadyToReceiveMessage(t *testing.T) {
 }
 
 func TestRequesterThatDoesNotConfirm(t *testing.T) {
-	p, e, _ := rawRequester(t, Config{}, peerToPeer(wire.RTRWrite))
+	p, e, _ := rawRequester(t, peerToPeer(wire.RTRWrite))
 	p.write(p.frame(wire.Header{Opcode: wire.OpSend, MSN: 1, Last: true}, nil))
 	require.ErrorIs(t, e.expect(device.ConnectError).Err, syscall.EPROTO)
 	p.expectTerminate(wire.NoMatchingRTR)
 
 	// Its deadline is brought forward, since a short one could also hit the request.
-	p, e, _ = rawRequester(t, Config{}, peerToPeer(wire.RTRWrite))
+	p, e, _ = rawRequester(t, peerToPeer(wire.RTRWrite))
 	e.until(func(c *conn) bool {
 		running := !c.clock.deadline.IsZero()
 		c.setDeadline(0)

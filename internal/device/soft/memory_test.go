@@ -154,16 +154,16 @@ func TestKeysAndAddressesFollowNoPattern(t *testing.T) {
 		keyBits, addrBits = keyBits|uint64(mr.RKey()^first.RKey()), addrBits|(mr.Addr()^first.Addr())
 	}
 	assert.EqualValues(t, uint32(math.MaxUint32), keyBits)
-	assert.EqualValues(t, uint64(1<<47-1<<12), addrBits&(1<<47-1))
+	assert.Equal(t, uint64(1<<47-1<<12), addrBits&(1<<47-1))
 }
 
-// bind returns a write through the window's new key.
-func (e *end) bind(w device.Window, m memory, offset, length int) device.SendWR {
+// bind opens eight bytes of m, and returns a write through the window's new key.
+func (e *end) bind(w device.Window, m memory, offset int) device.SendWR {
 	e.t.Helper()
 	wr := m.at(device.OpWrite, offset)
 	var err error
 	wr.RKey, err = e.qp.PostBind(device.BindWR{
-		Window: w, MR: m.MR, Addr: wr.RemoteAddr, Length: uint64(length), Access: device.AccessRemoteWrite, Flags: signalled,
+		Window: w, MR: m.MR, Addr: wr.RemoteAddr, Length: 8, Access: device.AccessRemoteWrite, Flags: signalled,
 	})
 	require.NoError(e.t, err)
 	return wr
@@ -187,7 +187,7 @@ func TestWindows(t *testing.T) {
 		"freed":        {device.WindowType2, wire.TaggedInvalidSTag, func(s scene) { _ = s.window.Dealloc() }},
 		"region gone":  {device.WindowType1, wire.TaggedInvalidSTag, func(s scene) { _ = s.region.Deregister() }},
 		"rebound": {device.WindowType1, wire.TaggedInvalidSTag, func(s scene) {
-			s.a.do(s.b.bind(s.window, s.region, 8, 8), s.a.random(8).all())
+			s.a.do(s.b.bind(s.window, s.region, 8), s.a.random(8).all())
 		}},
 		"unbound": {device.WindowType1, wire.TaggedInvalidSTag, func(s scene) {
 			_, _ = s.b.qp.PostBind(device.BindWR{Window: s.window})
@@ -195,7 +195,7 @@ func TestWindows(t *testing.T) {
 		"invalidated twice and rebound": {device.WindowType2, wire.TaggedInvalidSTag, func(s scene) {
 			s.b.do(invalidate(s, device.OpLocalInvalidate))
 			s.b.do(invalidate(s, device.OpLocalInvalidate))
-			s.b.bind(s.window, s.region, 8, 8)
+			s.b.bind(s.window, s.region, 8)
 			s.b.succeed()
 		}},
 		"invalidated by the peer": {device.WindowType2, wire.TaggedInvalidSTag, func(s scene) {
@@ -217,7 +217,7 @@ func TestWindows(t *testing.T) {
 			region, source := b.register(32, device.AccessLocalWrite|device.AccessBindWindow), a.random(8)
 			window, err := b.pd.AllocWindow(test.kind)
 			require.NoError(t, err)
-			write := b.bind(window, region, 8, 8)
+			write := b.bind(window, region, 8)
 			b.succeed()
 			a.do(write, source.all())
 			a.sync()
@@ -238,7 +238,7 @@ func TestOnlyAType1WindowServesOtherConnections(t *testing.T) {
 		otherA.sync()
 		window, err := b.pd.AllocWindow(kind)
 		require.NoError(t, err)
-		otherA.do(b.bind(window, region, 0, 8), source.all())
+		otherA.do(b.bind(window, region, 0), source.all())
 	}
 	expectRefusal(t, otherA, otherB, wire.TaggedForeignSTag)
 	a.sync()
@@ -255,9 +255,9 @@ func TestBadBinds(t *testing.T) {
 		require.ErrorIs(t, err, syscall.EINVAL)
 	}
 	region := b.random(8)
-	b.bind(window, region, 0, 8)
+	b.bind(window, region, 0)
 	b.succeed()
-	second := b.bind(window, region, 0, 8)
+	second := b.bind(window, region, 0)
 	b.complete(device.StatusWindowBind)
 	require.ErrorContains(t, b.expectBroken(), "still bound")
 	assert.Nil(t, b.dev.keys.find(second.RKey))

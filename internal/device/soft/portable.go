@@ -7,12 +7,13 @@ import (
 	"runtime"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // poller has little to do here, since each socket has its own goroutines.
 type poller struct{ spares spares }
 
-type spinner struct{}
+type spinner struct{ passes uint }
 
 func pollerCount() int                    { return min(runtime.GOMAXPROCS(0), 16) }
 func newPoller() (*poller, error)         { return &poller{}, nil }
@@ -21,8 +22,18 @@ func (*poller) interrupt()                {}
 func (*poller) addStraddlers(int)         {}
 func (*poller) flush()                    {}
 func (*poller) postpone(*conn, bool) bool { return false }
-func (*poller) progress(*spinner)         { runtime.Gosched() }
 func (*poller) park(s *sleeper)           { <-s.bell }
+
+// progress makes way for the sockets' goroutines. Go looks at the network only
+// when a processor is idle, or every 10 ms, so yielding alone is not enough.
+func (*poller) progress(spin *spinner) {
+	const passesPerPause, pause = 256, 20 * time.Microsecond
+	if spin.passes++; spin.passes%passesPerPause == 0 {
+		time.Sleep(pause)
+	} else {
+		runtime.Gosched()
+	}
+}
 
 func dialControl(uint8) func(_, _ string, _ syscall.RawConn) error { return nil }
 

@@ -44,9 +44,9 @@ func rawListen(t *testing.T) *net.TCPListener {
 }
 
 // rawRequester has the device accept request, and returns its reply.
-func rawRequester(t *testing.T, config Config, request wire.Handshake) (*rawPeer, *end, wire.Handshake) {
+func rawRequester(t *testing.T, request wire.Handshake) (*rawPeer, *end, wire.Handshake) {
 	t.Helper()
-	h := newHost(t, config)
+	h := newHost(t, Config{})
 	p := dialRaw(t, h.listen())
 	p.write(request.Append(nil, wire.Request))
 	e := h.newEnd(device.QPConfig{}).accept(terms)

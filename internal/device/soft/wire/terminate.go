@@ -25,7 +25,7 @@ const (
 const (
 	LocalFailure = isError
 
-	InvalidSTag      = rdmapProtection | 0
+	InvalidSTag      = rdmapProtection
 	OutOfBounds      = rdmapProtection | 1
 	AccessDenied     = rdmapProtection | 2
 	ForeignSTag      = rdmapProtection | 3
@@ -36,7 +36,7 @@ const (
 	UnexpectedOpcode = rdmapOperation | 6
 	Malformed        = rdmapOperation | 7
 
-	TaggedInvalidSTag = ddpTagged | 0
+	TaggedInvalidSTag = ddpTagged
 	TaggedOutOfBounds = ddpTagged | 1
 	TaggedForeignSTag = ddpTagged | 2
 	TaggedOffsetWraps = ddpTagged | 3
