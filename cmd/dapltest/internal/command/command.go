@@ -154,7 +154,7 @@ var qualities = map[string]wire.QoS{"BE": 0, "HT": 1, "LL": 2, "EC": 4, "PM": 8}
 
 // operands adds the options that every test has, and applies them all with parse.
 func (p *parser) operands(parse func([]string) ([]string, error)) ([]string, error) {
-	p.Adapter, p.Qualifier = "auto", wire.DefaultQualifier
+	p.Adapter, p.Qualifier = cli.DefaultAdapter, wire.DefaultQualifier
 	p.flags.String(&p.Adapter, 'D', "", "ADAPTER", "a dat.conf name, a network interface, a device, soft or auto (the default)")
 	p.flags.Func('n', "", "QUALIFIER", "the server's port (default 62000)", func(value string) error {
 		least := 1
@@ -172,7 +172,7 @@ func (p *parser) operands(parse func([]string) ([]string, error)) ([]string, err
 		}
 		return nil
 	})
-	p.flags.Bool(&p.Debug, 'd', "", "log connection management on standard error")
+	p.flags.Bool(&p.Debug, 'd', "", "also print the adapter's attributes and the command")
 	p.flags.Common(&p.Common)
 	return parse(p.args)
 }
@@ -185,7 +185,7 @@ func (p *parser) count(value *int, letter rune, arg, help string, preset int) {
 
 func (p *parser) maxMemory(help string, presetMiB int) {
 	p.MaxMemory = presetMiB << 20
-	p.flags.Int(&p.MaxMemory, 0, "max-memory", "BYTES", fmt.Sprintf("%s (default %dM)", help, presetMiB), 1<<20, math.MaxInt)
+	p.flags.Int(&p.MaxMemory, 0, "max-memory", "BYTES", fmt.Sprintf("%s (default %dM)", help, presetMiB), 1<<20, min(1<<40, math.MaxInt))
 }
 
 // clientOperands is operands for a test that needs a server.

@@ -95,3 +95,8 @@ func (p Peer) byteOrder() binary.ByteOrder {
 	}
 	return binary.LittleEndian
 }
+
+// Access returns the privilege that k needs on the peer's memory.
+func (k Kind) Access() dat.Privileges {
+	return [...]dat.Privileges{Read: dat.RemoteRead, Write: dat.RemoteWrite, Send: 0}[k]
+}

@@ -1,0 +1,100 @@
+package link
+
+import (
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/evd"
+	"github.com/udapl/udapl/ia"
+	"github.com/udapl/udapl/internal/cli"
+)
+
+// Group is a zone, and connections in it that share an EVD.
+type Group struct {
+	Zone  *ia.PZ
+	Conns []*Conn
+
+	session *Session
+	waiter  cli.Waiter
+	owned   []io.Closer // in the order made
+	spare   dat.Segment // registered, and not handed out yet
+}
+
+// NewGroup adds a group to the session. With poll, its waits never sleep.
+func (s *Session) NewGroup(poll bool) (*Group, error) {
+	g := &Group{session: s, waiter: cli.Waiter{Timeout: s.Adapter.Timeout, Poll: poll}}
+	s.groups = append(s.groups, g)
+	var err error
+	if g.Zone, err = s.Adapter.NewPZ(); err != nil {
+		return nil, err
+	}
+	g.Own(g.Zone)
+	// The endpoints' queues bound what can be waiting, and length costs no memory.
+	if g.waiter.EVD, err = evd.New(s.Adapter.IA, evd.Config{Length: evd.MaxLength}); err != nil {
+		return nil, err
+	}
+	g.Own(g.waiter.EVD)
+	return g, nil
+}
+
+// Adapter returns the group's adapter.
+func (g *Group) Adapter() *Adapter { return g.session.Adapter }
+
+// Own has object closed with the session, after the group's endpoints.
+func (g *Group) Own(object io.Closer) { g.owned = append(g.owned, object) }
+
+// WaitWithoutLimit lifts the time limit from the group's waits until restore is called.
+func (g *Group) WaitWithoutLimit() (restore func()) {
+	g.waiter.SetTimeout(0)
+	return func() { g.waiter.SetTimeout(g.session.Adapter.Timeout) }
+}
+
+// Next waits for the group's next event, and accounts for it on its connection.
+func (g *Group) Next() (dat.Event, error) {
+	event, err := g.waiter.Next(g.session.ctx)
+	if err != nil {
+		return event, err
+	}
+	var subject dat.Handle = event.EP
+	if event.Number == dat.ConnectionRequest {
+		subject = event.Source
+	}
+	if subject == nil {
+		return event, &cli.EventError{Event: event}
+	}
+	return event, subject.ConsumerContext().(*Conn).note(&event)
+}
+
+// Hangup disconnects every connection gracefully, and waits until they have ended.
+func (g *Group) Hangup() error {
+	for _, conn := range g.Conns {
+		if err := conn.Disconnect(dat.Graceful); err != nil {
+			return err
+		}
+	}
+	return g.AwaitHangup()
+}
+
+// AwaitHangup waits until every connection has ended, in whatever way.
+func (g *Group) AwaitHangup() error {
+	for _, conn := range g.Conns {
+		if _, err := conn.AwaitEnd(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (g *Group) close() error {
+	g.waiter.Stop()
+	var err error
+	for _, conn := range g.Conns {
+		err = errors.Join(err, conn.stopListening(), conn.Close())
+	}
+	for _, object := range slices.Backward(g.owned) {
+		err = errors.Join(err, object.Close())
+	}
+	return err
+}

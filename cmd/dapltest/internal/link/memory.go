@@ -1,0 +1,80 @@
+package link
+
+import (
+	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/ia"
+)
+
+const (
+	// Small buffers share a region of this size, because registering is slow.
+	sharedRegionSize = 32 << 10
+	largestShared    = sharedRegionSize / 8
+	cacheLine        = 64
+	pageSize         = 4096
+)
+
+// Footprint bounds the memory that a buffer of size bytes takes.
+func Footprint(size int) int64 { return int64(size) + pageSize }
+
+// Register returns a new region of size bytes, which the group owns.
+func (g *Group) Register(size int, privileges dat.Privileges) (*ia.LMR, error) {
+	region, err := g.Zone.Register(make([]byte, size), privileges)
+	if err != nil {
+		return nil, err
+	}
+	g.Own(region)
+	return region, nil
+}
+
+// Expose returns size bytes in a region of their own, on which peers have access.
+func (g *Group) Expose(size int, access dat.Privileges) (dat.Segment, dat.Remote, error) {
+	region, err := g.Register(max(size, 1), dat.LocalAccess|access) // no region can be empty
+	if err != nil {
+		return dat.Segment{}, dat.Remote{}, err
+	}
+	return region.Segment(0, size), region.Remote(), nil
+}
+
+// Buffer returns size bytes that no peer can reach.
+func (g *Group) Buffer(size int) (dat.Segment, error) {
+	if size > largestShared {
+		segment, _, err := g.Expose(size, 0)
+		return segment, err
+	}
+	taken := (size/cacheLine + 1) * cacheLine
+	if g.spare.Length < taken {
+		var err error
+		if g.spare, err = g.Buffer(sharedRegionSize); err != nil {
+			return dat.Segment{}, err
+		}
+	}
+	segment := dat.Segment{LMR: g.spare.LMR, Offset: g.spare.Offset, Length: size}
+	g.spare.Offset += taken
+	g.spare.Length -= taken
+	return segment, nil
+}
+
+// bufferFor returns the local memory of an operation.
+func (g *Group) bufferFor(op dat.Op, size int) (dat.Segment, error) {
+	if op == dat.OpRead && g.Adapter().Attr.ReadNeedsRemoteWrite {
+		segment, _, err := g.Expose(size, dat.RemoteWrite)
+		return segment, err
+	}
+	return g.Buffer(size)
+}
+
+// Scatter returns the local segments of a transfer. They lie backwards in memory, so
+// that a device which took them for one run would fail validation.
+func (g *Group) Scatter(transfer wire.Transfer) ([]dat.Segment, error) {
+	size, count := transfer.SegmentSize, transfer.Segments
+	whole, err := g.bufferFor(transfer.Kind.Op(), size*count)
+	if err != nil {
+		return nil, err
+	}
+	segments := make([]dat.Segment, count)
+	for i := range segments {
+		segments[i] = dat.Segment{LMR: whole.LMR, Offset: whole.Offset + (count-1-i)*size, Length: size}
+	}
+	return segments, nil
+}

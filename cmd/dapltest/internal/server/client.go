@@ -1,0 +1,167 @@
+package server
+
+import (
+	"context"
+	"errors"
+
+	"github.com/udapl/udapl/cmd/dapltest/internal/link"
+	"github.com/udapl/udapl/cmd/dapltest/internal/performance"
+	"github.com/udapl/udapl/cmd/dapltest/internal/scenario"
+	"github.com/udapl/udapl/cmd/dapltest/internal/transaction"
+	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/ep"
+)
+
+// visit is one client's control connection.
+type visit struct {
+	*Server
+	name string
+	conn *link.Conn
+	peer wire.Peer
+}
+
+func (s *Server) serveClient(ctx context.Context, request dat.CR, quit func()) {
+	v := &visit{Server: s, name: peerName(request)}
+	control := link.NewSession(ctx, s.adapter)
+	defer v.free(control)
+
+	if err := v.admit(control, request); err != nil {
+		_ = request.Reject([]byte("the server's adapter failed")) // unless it is answered already
+		s.noteRefusal(v.name, err)
+		return
+	}
+	command, err := v.readCommand()
+	if err != nil {
+		v.refuse(err)
+	} else {
+		if _, ok := command.(wire.Quit); ok {
+			quit()
+		}
+		v.run(ctx, command)
+	}
+	// Hanging up first could cost the client a completion. If it does not hang up
+	// in time, it is cut off.
+	_ = v.conn.Group.AwaitHangup()
+}
+
+func (v *visit) free(session *link.Session) {
+	if err := session.Close(); err != nil {
+		v.console.Warnf("client %s: %v", v.name, err)
+	}
+}
+
+func (v *visit) admit(control *link.Session, request dat.CR) (err error) {
+	if v.conn, err = control.NewControl(); err != nil {
+		return err
+	}
+	return v.conn.Admit(request, ep.AcceptOptions{})
+}
+
+func (v *visit) readCommand() (wire.Command, error) {
+	first, err := v.conn.Receive()
+	if err != nil {
+		return nil, err
+	}
+	hello, err := wire.ParseHello(first)
+	if err != nil {
+		return nil, err
+	}
+	v.peer = hello.Peer
+	second, err := v.conn.Receive()
+	if err != nil {
+		return nil, err
+	}
+	return wire.ParseCommand(hello.Test, second)
+}
+
+func (v *visit) refuse(why error) {
+	v.noteRefusal(v.name, why)
+	silent := errors.Is(why, dat.ErrTimeoutExpired)
+	if silent || v.conn.Send(wire.Welcome{Peer: wire.Self, Refusal: verdictOf(why)}.Encode()) != nil {
+		_ = v.conn.Disconnect(dat.Abrupt) // closing it will do the same
+	}
+}
+
+func verdictOf(err error) wire.Verdict {
+	var unsupported link.UnsupportedError
+	switch {
+	case err == nil:
+		return wire.Verdict{}
+	case errors.As(err, &unsupported):
+		return wire.Verdict{Outcome: wire.Unsupported, Reason: err.Error()}
+	}
+	return wire.Verdict{Outcome: wire.Failed, Reason: err.Error()}
+}
+
+// run carries out command. All that the test took is free before the client hears
+// the verdict, so that its next test finds room.
+func (v *visit) run(ctx context.Context, command wire.Command) {
+	began, err := v.attempt(ctx, command)
+	if !began {
+		v.refuse(err)
+		return
+	}
+	v.noteResult(v.name, command, err)
+	if v.peer.Extended() {
+		_ = v.conn.Send(verdictOf(err).Encode()) // the client may have gone
+	}
+}
+
+func (v *visit) attempt(ctx context.Context, command wire.Command) (began bool, err error) {
+	job, err := plan(command)
+	if err != nil {
+		return false, err
+	}
+	if err := v.budget.take(job.cost); err != nil {
+		return false, err
+	}
+	defer v.budget.give(job.cost)
+	session := link.NewSession(ctx, v.adapter)
+	defer v.free(session)
+
+	serve, err := job.prepare(session)
+	if err != nil {
+		return false, err
+	}
+	first, err := v.qualifiers.listen(session, job.endpoints, job.reserved)
+	if err != nil {
+		return false, err
+	}
+	if err := v.conn.Send(wire.Welcome{Peer: wire.Self, First: first}.Encode()); err != nil {
+		return false, err
+	}
+	return true, serve(v.peer)
+}
+
+// half is the server's side of a test.
+type half = func(client wire.Peer) error
+
+// job is a test whose cost is known, and for which nothing is allocated yet.
+type job struct {
+	cost
+	reserved bool // whether its service points are
+	prepare  func(*link.Session) (half, error)
+}
+
+func plan(command wire.Command) (job, error) {
+	switch command := command.(type) {
+	case wire.Transaction:
+		return job{cost{transaction.Footprint(command), command.Endpoints()}, command.Reserved, func(session *link.Session) (half, error) {
+			test, err := transaction.Prepare(session, command, wire.Server)
+			return test.Serve, err
+		}}, nil
+	case wire.Performance:
+		return job{cost: cost{link.Footprint(command.Length()), 1}, prepare: func(session *link.Session) (half, error) {
+			test, err := performance.PrepareServer(session, command)
+			return test.Serve, err
+		}}, nil
+	case wire.Scenario:
+		play, err := scenario.Find(command)
+		return job{cost: cost{scenario.Footprint, play.Conns}, prepare: play.PrepareServer}, err
+	default: // a quit, whose answer is all that there is to it
+		return job{prepare: func(*link.Session) (half, error) {
+			return func(wire.Peer) error { return nil }, nil
+		}}, nil
+	}
+}
