@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/testenv"
 )
 
 const realHeaders = `
@@ -39,8 +40,7 @@ func runC(t *testing.T, includes, body string) ([]string, error) {
 
 func needRealHeaders(t *testing.T) {
 	if _, err := runC(t, realHeaders, ""); err != nil {
-		require.NotEqual(t, "true", os.Getenv("CI"), "no gcc or rdma-core headers: %v", err)
-		t.Skipf("needs gcc, libibverbs-dev and librdmacm-dev: %v", err)
+		testenv.Missing(t, "needs gcc, libibverbs-dev and librdmacm-dev: %v", err)
 	}
 }
 

@@ -156,7 +156,7 @@ func (a *adapter) release() error {
 	if a.plug != nil {
 		C.ibv_destroy_cq(a.plug)
 	}
-	return a.openPort.close()
+	return a.closeContext()
 }
 
 // report logs the failure of a clean-up that no caller waits for.

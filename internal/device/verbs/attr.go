@@ -92,7 +92,7 @@ func (p *openPort) choose(number int) error {
 	return nil
 }
 
-func (p *openPort) close() error {
+func (p *openPort) closeContext() error {
 	return checkFreed("ibv_close_device", C.ibv_close_device(p.context))
 }
 

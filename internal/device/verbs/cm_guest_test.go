@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"net"
 	"net/netip"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -152,14 +153,11 @@ func TestRemovalAndReturn(t *testing.T) {
 		bystander := newRig(t, l.addr)
 		r := newRig(t, addr)
 		r.pair()
-		removal := make(chan struct{})
-		go func() {
-			defer close(removal)
-			shell(t, "rdma link delete spare0")
-		}()
+		removal := exec.CommandContext(t.Context(), "rdma", "link", "delete", "spare0")
+		require.NoError(t, removal.Start())
 		require.ErrorIs(t, r.await(device.DeviceRemoval).Err, syscall.ENODEV)
 		r.close()
-		<-removal
+		require.NoError(t, removal.Wait())
 		_, err := Open(Config{Addr: addr})
 		require.ErrorContains(t, err, "interface spare has no RDMA device")
 

@@ -37,7 +37,7 @@ var cmEventKinds = map[C.int]device.EventKind{
 // an ID waits for the acknowledgement.
 func (a *adapter) readCMEvent() {
 	var raw *C.struct_rdma_cm_event
-	if status := C.rdma_get_cm_event(a.channel, &raw); status != 0 {
+	if status := C.rdma_get_cm_event(a.channel, &raw); status != 0 { //nolint:gocritic // It sees cgo's rewriting.
 		// Destroying an ID withdraws its events, so there may be none after all.
 		if status != C.EAGAIN && status != C.EINTR {
 			a.sources.remove(int(a.channel.fd))

@@ -51,7 +51,7 @@ func (a *adapter) CreateID() (device.ID, error) {
 }
 
 func createRawID(channel *C.struct_rdma_event_channel) (raw *C.struct_rdma_cm_id, err error) {
-	err = check("rdma_create_id", C.rdma_create_id(channel, &raw, nil, C.RDMA_PS_TCP))
+	err = check("rdma_create_id", C.rdma_create_id(channel, &raw, nil, C.RDMA_PS_TCP)) //nolint:gocritic // It sees cgo's rewriting.
 	return raw, err
 }
 
@@ -130,7 +130,7 @@ func (i *id) ResolveRoute(via device.Path, tos uint8, timeout time.Duration) err
 func (i *id) resolveRoute(tos uint8, timeout time.Duration) error {
 	raw := i.raw
 	if tos != 0 {
-		status := C.rdma_set_option(raw, C.RDMA_OPTION_ID, C.RDMA_OPTION_ID_TOS, unsafe.Pointer(&tos), 1)
+		status := C.rdma_set_option(raw, C.RDMA_OPTION_ID, C.RDMA_OPTION_ID_TOS, unsafe.Pointer(&tos), 1) //nolint:gocritic // It sees cgo's rewriting.
 		if err := check("set RDMA_OPTION_ID_TOS", status); err != nil {
 			return err
 		}

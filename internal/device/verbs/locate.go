@@ -22,7 +22,7 @@ func probe(addr netip.Addr) (Port, error) {
 	if err != nil {
 		return Port{Addr: addr, Err: err}, err
 	}
-	return port.Port, port.close()
+	return port.Port, port.closeContext()
 }
 
 // survey is what the library and the kernel have, at one moment.
@@ -104,7 +104,7 @@ func (s *survey) open(source ifaceAddr) (*openPort, error) {
 	}
 	port.Interface, port.Addr = source.iface, source.addr
 	if err := port.choose(number); err != nil {
-		return nil, errors.Join(err, port.close())
+		return nil, errors.Join(err, port.closeContext())
 	}
 	return port, nil
 }
@@ -217,7 +217,7 @@ func ports() ([]Port, error) {
 			failures[source.iface] = cmp.Or(failures[source.iface], err)
 			continue
 		}
-		port.Err = port.close()
+		port.Err = port.closeContext()
 		add(port.Port)
 	}
 	for _, port := range s.kernel {

@@ -170,7 +170,7 @@ func (i *id) setPath(found *C.struct_ibv_sa_path_rec, via device.Path) error {
 		data.path.tclass = C.uint8_t(via.TrafficClass)
 	}
 	return check("set RDMA_OPTION_IB_PATH",
-		C.rdma_set_option(i.raw, C.RDMA_OPTION_IB, C.RDMA_OPTION_IB_PATH, unsafe.Pointer(&data), C.sizeof_struct_ibv_path_data))
+		C.rdma_set_option(i.raw, C.RDMA_OPTION_IB, C.RDMA_OPTION_IB_PATH, unsafe.Pointer(&data), C.sizeof_struct_ibv_path_data)) //nolint:gocritic // It sees cgo's rewriting.
 }
 
 // serviceID is InfiniBand's name for the peer's port, big-endian.

@@ -109,7 +109,7 @@ func (q *qp) create(config device.QPConfig) error {
 	for inline := first; ; inline /= 2 {
 		attr := wanted
 		attr.cap.max_inline_data = C.uint32_t(inline)
-		raw, errno := C.ibv_create_qp(q.pd.raw, &attr)
+		raw, errno := C.ibv_create_qp(q.pd.raw, &attr) //nolint:gocritic // It sees cgo's rewriting.
 		if raw != nil {
 			if inline < first {
 				a.inlineLimit.Store(inline)
@@ -207,7 +207,7 @@ func (q *qp) failedSilently() bool {
 	}
 	var attr C.struct_ibv_qp_attr
 	var created C.struct_ibv_qp_init_attr
-	return C.ibv_query_qp(q.raw, &attr, C.IBV_QP_STATE, &created) == 0 && attr.qp_state == C.IBV_QPS_ERR
+	return C.ibv_query_qp(q.raw, &attr, C.IBV_QP_STATE, &created) == 0 && attr.qp_state == C.IBV_QPS_ERR //nolint:gocritic // It sees cgo's rewriting.
 }
 
 func (q *qp) SetError() error {

@@ -46,14 +46,6 @@ func shell(t *testing.T, script string) string {
 	return string(out)
 }
 
-// must is for set-up, whose failure is not the test's subject.
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func openFiles() int { return len(must(os.ReadDir("/proc/self/fd"))) }
 
 // rig is an open device with one of everything. What a test makes from it is

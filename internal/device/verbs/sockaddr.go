@@ -62,7 +62,7 @@ func (s ifaceAddr) toward(dst netip.AddrPort) (src, peer *C.struct_sockaddr, err
 	if addr.Is4() != s.addr.Is4() || addr.Is6() && addr.IsLinkLocalUnicast() != s.addr.IsLinkLocalUnicast() {
 		return nil, peer, nil
 	}
-	if addr.Is4() && !s.prefix.Contains(addr) {
+	if addr.Is4() && addr != s.addr && !s.prefix.Contains(addr) {
 		if err := checkRoute(s.addr, addr); err != nil {
 			return nil, nil, err
 		}

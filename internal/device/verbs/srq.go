@@ -24,7 +24,7 @@ type srq struct {
 
 func (p *pd) CreateSRQ(depth, maxSGE int) (device.SRQ, error) {
 	attr := C.struct_ibv_srq_init_attr{attr: C.struct_ibv_srq_attr{max_wr: C.uint32_t(depth), max_sge: C.uint32_t(maxSGE)}}
-	raw, errno := C.ibv_create_srq(p.raw, &attr)
+	raw, errno := C.ibv_create_srq(p.raw, &attr) //nolint:gocritic // It sees cgo's rewriting.
 	if raw == nil {
 		return nil, notCreated("ibv_create_srq", errno)
 	}
