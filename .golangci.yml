@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [guest]
+  build-tags: [guest, mutation]
 
 linters:
   default: standard

@@ -27,8 +27,7 @@ const None = -1
 // acknowledgements to TCP, and ignores the first three.
 type TransportOptions struct {
 	// Retries is how often an unacknowledged packet is sent again before the
-	// connection is [Broken]: [None], or 1 to 7. The default is 6, because soft
-	// RoCE takes 7 to mean for ever.
+	// connection is [Broken]: [None], or 1 to 7. The default is 6.
 	Retries int
 	// RNRRetries is how often a send is tried again while no receive is posted
 	// for it: [None], or 1 to 7. The default is 7, which means for ever.

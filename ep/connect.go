@@ -17,7 +17,7 @@ const (
 	defaultTimeout   = 2 * time.Minute
 	defaultRedirects = 4
 	maxRedirects     = 64
-	defaultRetries   = 6
+	defaultRetries   = 6 // a soft RoCE peer inherits this, and takes 7 to mean for ever
 	maxRetries       = 7
 	ackTimeoutUnit   = 4096 * time.Nanosecond
 )

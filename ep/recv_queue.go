@@ -50,7 +50,7 @@ func (q *recvQueue) post(op string, receives []dat.Receive) (int, error) {
 		}
 		place := head + uint32(i)
 		*q.at(place) = slot{cookie: receives[i].Cookie, length: length, op: dat.OpRecv}
-		q.wrs, q.sges = append(q.wrs, device.RecvWR{ID: q.tag.ID(place), NumSGE: uint16(len(sges) - len(q.sges))}), sges
+		q.wrs, q.sges = append(q.wrs, device.RecvWR{ID: q.tag.RecvID(place), NumSGE: uint16(len(sges) - len(q.sges))}), sges
 	}
 	n := len(q.wrs) - firstWR
 	q.head.Store(head + uint32(n))
@@ -96,7 +96,7 @@ func (q *recvQueue) attach(l *link, home spi.Dispatcher) error {
 		return nil
 	}
 	for i := range q.wrs {
-		q.wrs[i].ID = q.tag.ID(q.tail.Load() + uint32(i))
+		q.wrs[i].ID = q.tag.RecvID(q.tail.Load() + uint32(i))
 	}
 	_, err := q.qp.PostRecv(q.wrs, q.sges)
 	return err

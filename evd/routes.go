@@ -18,12 +18,12 @@ type route struct {
 	qp   device.QPNum
 }
 
-const nextGeneration = spi.Tag(1) << (spi.PlaceBits + spi.QueueBits)
+const nextGeneration = spi.Tag(1) << (spi.QueueShift + spi.QueueBits)
 
-func index(tag spi.Tag) int { return int(tag >> spi.PlaceBits & (1<<spi.QueueBits - 1)) }
+func index(tag spi.Tag) int { return int(tag >> spi.QueueShift & (1<<spi.QueueBits - 1)) }
 
 func (r *routes) add(sink spi.Sink, shared device.QP) spi.Tag {
-	tag := spi.Tag(len(r.table)) << spi.PlaceBits
+	tag := spi.Tag(len(r.table)) << spi.QueueShift
 	if last := len(r.free) - 1; last >= 0 {
 		tag, r.free = r.free[last], r.free[:last]
 	} else {

@@ -8,7 +8,8 @@ type Key uint32
 // QPNum is a queue pair's number.
 type QPNum uint32
 
-// WRID is the caller's name for a work request.
+// WRID is the caller's name for a work request. No two that are outstanding on a
+// queue pair share one.
 type WRID uint64
 
 // Access is a set of rights to memory, with verbs' values.

@@ -1,0 +1,210 @@
+package ia_test
+
+import (
+	"errors"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/ep"
+	"github.com/udapl/udapl/ia"
+	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/device/scripted"
+	"github.com/udapl/udapl/provider/openibcma"
+)
+
+// The phases that a test can bring an attempt to.
+var (
+	resolvingAddr  = func(r *rig) { r.connect(ep.ConnectOptions{}) }
+	resolvingRoute = func(r *rig) { resolvingAddr(r); r.raise(device.Event{Kind: device.AddrResolved}) }
+	connecting     = func(r *rig) { resolvingAddr(r); r.resolve() }
+	connected      = func(r *rig) { r.establish(ep.ConnectOptions{}) }
+	accepting      = func(r *rig) {
+		_, request := r.request(ia.ListenOptions{})
+		require.NoError(r.t, r.ep.Accept(request, ep.AcceptOptions{}))
+	}
+)
+
+func TestEventOutcomes(t *testing.T) {
+	padded := func(word string) []byte { return append([]byte(word), make([]byte, 148-len(word))...) }
+	for name, c := range map[string]struct {
+		phase    func(*rig)
+		event    device.Event
+		provider openibcma.Event
+		want     dat.EventNumber
+	}{
+		"address error":          {resolvingAddr, device.Event{Kind: device.AddrError, Err: syscall.ENODEV}, openibcma.EventUnreachable, dat.Unreachable},
+		"route error":            {resolvingRoute, device.Event{Kind: device.RouteError, Err: syscall.EINVAL}, openibcma.EventUnreachable, dat.Unreachable},
+		"application on RoCE":    {connecting, device.Event{Kind: device.Rejected, Reason: 28, PrivateData: padded(applicationWord)}, openibcma.EventRejectedWithData, dat.PeerRejected},
+		"application on iWARP":   {connecting, device.Event{Kind: device.Rejected, Err: syscall.ECONNRESET, PrivateData: []byte(applicationWord)}, openibcma.EventRejectedWithData, dat.PeerRejected},
+		"status 28 with no word": {connecting, device.Event{Kind: device.Rejected, Reason: 28, PrivateData: padded("")}, openibcma.EventRejected, dat.NonPeerRejected},
+		"full backlog":           {connecting, device.Event{Kind: device.Rejected, Reason: 28, PrivateData: padded(backlogWord)}, openibcma.EventTooManyRequests, dat.NonPeerRejected},
+		"no listener":            {connecting, device.Event{Kind: device.Rejected, Reason: 8}, openibcma.EventRejected, dat.NonPeerRejected},
+		"unreachable, timed out": {connecting, device.Event{Kind: device.Unreachable, Err: syscall.ETIMEDOUT}, openibcma.EventTimeout, dat.TimedOut},
+		"error, timed out":       {connecting, device.Event{Kind: device.ConnectError, Err: syscall.ETIMEDOUT}, openibcma.EventTimeout, dat.TimedOut},
+		"unreachable":            {connecting, device.Event{Kind: device.Unreachable, Err: syscall.EHOSTUNREACH}, openibcma.EventUnreachable, dat.Unreachable},
+		"connect error":          {connecting, device.Event{Kind: device.ConnectError, Err: syscall.EINVAL}, openibcma.EventUnreachable, dat.Unreachable},
+		"removal, connecting":    {connecting, device.Event{Kind: device.DeviceRemoval}, openibcma.EventBroken, dat.Broken},
+		"accept, rejected":       {accepting, device.Event{Kind: device.Rejected, Reason: 4}, openibcma.EventRejected, dat.AcceptCompletionError},
+		"accept, timed out":      {accepting, device.Event{Kind: device.Unreachable, Err: syscall.ETIMEDOUT}, openibcma.EventTimeout, dat.AcceptCompletionError},
+		"link down":              {connected, device.Event{Kind: device.PortDown}, openibcma.EventLinkDown, dat.Disconnected},
+		"queue pair error":       {connected, device.Event{Kind: device.QPError}, openibcma.EventBroken, dat.Broken},
+		"removal":                {connected, device.Event{Kind: device.DeviceRemoval}, openibcma.EventBroken, dat.Broken},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRig(t, func(t *testing.T, r *rig) {
+				c.phase(r)
+				r.raise(c.event)
+				cause := r.failure(c.want)
+				assert.Equal(t, c.provider, cause.Event)
+				assert.Equal(t, c.event.Kind.String(), cause.CMEvent)
+				assert.EqualValues(t, c.event.Reason, cause.Reason)
+				assert.Equal(t, peer, cause.Remote)
+				errno, _ := errors.AsType[syscall.Errno](c.event.Err)
+				assert.Equal(t, errno, cause.Status)
+				assert.Contains(t, cause.Error(), c.want.String())
+			})
+		})
+	}
+}
+
+func TestFailingCallsHaveTheSameOutcomes(t *testing.T) {
+	for name, c := range map[string]struct {
+		call     scripted.Call
+		errno    syscall.Errno
+		provider openibcma.Event
+		want     dat.EventNumber
+	}{
+		"no route":         {scripted.ResolveAddr, syscall.ENETUNREACH, openibcma.EventUnreachable, dat.Unreachable},
+		"loopback":         {scripted.ResolveRoute, syscall.ENODEV, openibcma.EventUnreachable, dat.Unreachable},
+		"refused":          {scripted.Connect, syscall.ECONNREFUSED, openibcma.EventRejected, dat.NonPeerRejected},
+		"silent peer":      {scripted.Connect, syscall.ETIMEDOUT, openibcma.EventTimeout, dat.TimedOut},
+		"host unreachable": {scripted.Connect, syscall.EHOSTUNREACH, openibcma.EventUnreachable, dat.Unreachable},
+		"bad parameter":    {scripted.Connect, syscall.EINVAL, openibcma.EventLocalFailure, dat.Broken},
+		"no descriptor":    {scripted.CreateID, syscall.EMFILE, openibcma.EventLocalFailure, dat.Broken},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRig(t, func(t *testing.T, r *rig) {
+				r.dev.FailNext(c.call, c.errno)
+				r.connect(ep.ConnectOptions{})
+				if len(r.dev.IDs()) > 0 {
+					r.resolve()
+				}
+				cause := r.failure(c.want)
+				assert.Equal(t, c.provider, cause.Event)
+				assert.ErrorIs(t, cause, c.errno)
+			})
+		})
+	}
+}
+
+func TestCallersTimeoutIsOnTimeInEveryPhase(t *testing.T) {
+	for _, answers := range [][]device.EventKind{{}, {device.AddrResolved}, {device.AddrResolved, device.RouteResolved}} {
+		onRig(t, func(t *testing.T, r *rig) {
+			start := time.Now()
+			r.connect(ep.ConnectOptions{Timeout: 3 * time.Second})
+			for _, kind := range answers {
+				time.Sleep(time.Second)
+				r.raise(device.Event{Kind: kind})
+			}
+			event, err := r.events.Wait(t.Context())
+			require.NoError(t, err)
+			assert.Equal(t, dat.TimedOut, event.Number)
+			require.ErrorIs(t, event.Err, os.ErrDeadlineExceeded)
+			assert.Equal(t, 3*time.Second, time.Since(start))
+			assert.True(t, r.id().Record().Destroyed)
+		})
+	}
+}
+
+func TestResolutionRetries(t *testing.T) {
+	t.Setenv("DAPL_CM_ARP_RETRY_COUNT", "2")
+	t.Setenv("DAPL_CM_ARP_TIMEOUT_MS", "0x64")
+	t.Setenv("DAPL_CM_ROUTE_RETRY_COUNT", "9")
+	config := openibcma.Config{RouteRetries: 3, RouteTimeout: time.Second}
+
+	onRigWith(t, device.InfiniBand, config, func(t *testing.T, r *rig) {
+		resolvingAddr(r)
+		for range 3 {
+			r.quiet()
+			r.raise(device.Event{Kind: device.AddrError, Err: syscall.ETIMEDOUT})
+		}
+		r.failure(dat.Unreachable)
+		assert.Equal(t, 3, r.id().Record().AddrTries)
+		assert.Equal(t, 100*time.Millisecond, r.id().Record().Timeout)
+	})
+	onRigWith(t, device.InfiniBand, config, func(t *testing.T, r *rig) {
+		resolvingRoute(r)
+		for _, errno := range []syscall.Errno{syscall.EBUSY, syscall.ENOMEM, syscall.ETIMEDOUT, syscall.EBUSY} {
+			r.quiet()
+			r.raise(device.Event{Kind: device.RouteError, Err: errno})
+			time.Sleep(time.Second)
+		}
+		r.failure(dat.Unreachable)
+		assert.Equal(t, 4, r.id().Record().RouteTries, "the setting in code wins over the variable")
+	})
+}
+
+func TestBadVariablesAreNamed(t *testing.T) {
+	for _, name := range []string{
+		"DAPL_CM_TOS", "DAPL_CM_ARP_TIMEOUT_MS", "DAPL_CM_ARP_RETRY_COUNT", "DAPL_CM_ROUTE_TIMEOUT_MS", "DAPL_CM_ROUTE_RETRY_COUNT",
+		"DAPL_MAX_INLINE", "DAPL_MAX_CM_RETRIES", "DAPL_MAX_CM_RESPONSE_TIME", "DAPL_DBG_TYPE",
+	} {
+		for _, value := range []string{"lots", "-1", "4s", "99999999999"} {
+			t.Run(name+"="+value, func(t *testing.T) {
+				t.Setenv(name, value)
+				_, err := ia.Open("soft:127.0.0.1", ia.Config{})
+				require.ErrorIs(t, err, dat.ErrInvalidParameter)
+				assert.ErrorContains(t, err, name)
+			})
+		}
+	}
+}
+
+func TestTransportOptionsReachTheDevice(t *testing.T) {
+	t.Setenv("DAPL_CM_TOS", "96")
+	onRig(t, func(t *testing.T, r *rig) {
+		connecting(r)
+		assert.Equal(t, device.ConnParam{ReadsIn: 16, ReadsOut: 16, Retries: 6, RNRRetries: 7, TOS: 96}, r.id().Record().Param)
+		assert.EqualValues(t, 96, r.id().Record().TOS)
+	})
+	onRig(t, func(t *testing.T, r *rig) {
+		_, request := r.request(ia.ListenOptions{})
+		transport := dat.TransportOptions{Retries: dat.None, RNRRetries: 3, AckTimeout: 50 * time.Millisecond, TOS: 8}
+		require.NoError(t, r.ep.Accept(request, ep.AcceptOptions{Transport: transport}))
+		assert.Equal(t, device.ConnParam{ReadsIn: 16, ReadsOut: 16, RNRRetries: 3, AckTimeout: 14, TOS: 8}, r.id().Record().Param)
+	})
+}
+
+func TestEventsOutsideTheirPhaseAreDropped(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		connected(r)
+		for _, kind := range []device.EventKind{
+			device.Unreachable, device.ConnectError, device.Rejected, device.Established, device.AddrError, device.RouteError, device.TimewaitExit,
+		} {
+			r.raise(device.Event{Kind: kind, Err: syscall.ETIMEDOUT})
+		}
+		r.quiet()
+		assert.Equal(t, dat.StateConnected, r.ep.State())
+	})
+}
+
+func TestFullBacklogRefuses(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		listener, first := r.request(ia.ListenOptions{Backlog: 1})
+		second := listener.Request(peer, nil)
+		r.quiet()
+		assert.Equal(t, []byte(backlogWord), second.Record().RejectData)
+		assert.True(t, second.Record().Destroyed)
+
+		require.NoError(t, first.Reject([]byte("no")))
+		assert.Equal(t, []byte(applicationWord+"no"), r.dev.IDs()[1].Record().RejectData)
+		listener.Request(peer, []byte("hello"))
+		assert.Equal(t, []byte("hello"), r.next(dat.ConnectionRequest).PrivateData)
+	})
+}

@@ -1,0 +1,134 @@
+package scripted
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/udapl/udapl/internal/device"
+)
+
+// QP is a [device.QP] whose work completes when the test says so. Like the kernel's
+// soft devices at their worst, it flushes nothing by itself, and like some adapters
+// it takes its unpolled completions with it when it is destroyed.
+type QP struct {
+	object
+	num     device.QPNum
+	config  device.QPConfig
+	id      *ID
+	stopped bool
+	sends   []device.SendWR
+	recvs   []device.RecvWR
+}
+
+func (p *pd) CreateQP(config device.QPConfig) (device.QP, error) {
+	qp := &QP{config: config}
+	err := p.use(CreateQP, func() {
+		p.dev.qps++
+		qp.num = p.dev.qps
+		p.dev.track(&qp.object, "queue pair")
+	})
+	if err != nil {
+		return nil, err
+	}
+	return qp, nil
+}
+
+// Sends returns the requests that have not completed.
+func (qp *QP) Sends() []device.SendWR {
+	qp.dev.mu.Lock()
+	defer qp.dev.mu.Unlock()
+	return slices.Clone(qp.sends)
+}
+
+// Stopped reports whether the queue pair has been put in the error state.
+func (qp *QP) Stopped() bool {
+	qp.dev.mu.Lock()
+	defer qp.dev.mu.Unlock()
+	return qp.stopped
+}
+
+// CompleteSend ends the oldest request, and reports whether there was one. An
+// unsignalled one that succeeds gives no completion.
+func (qp *QP) CompleteSend(status device.Status) bool {
+	qp.dev.mu.Lock()
+	defer qp.dev.mu.Unlock()
+	if len(qp.sends) == 0 || qp.freed {
+		return false
+	}
+	wr := qp.sends[0]
+	qp.sends = qp.sends[1:]
+	if status != device.StatusSuccess || wr.Flags&device.SendSignaled != 0 {
+		qp.config.SendCQ.(*cq).add(device.Completion{ID: wr.ID, QP: qp.num, Status: status})
+	}
+	return true
+}
+
+// CompleteRecv ends the oldest receive, and reports whether there was one.
+func (qp *QP) CompleteRecv(status device.Status) bool {
+	qp.dev.mu.Lock()
+	defer qp.dev.mu.Unlock()
+	recvs := &qp.recvs
+	if shared, ok := qp.config.SRQ.(*srq); ok {
+		recvs = &shared.recvs
+	}
+	if len(*recvs) == 0 || qp.freed {
+		return false
+	}
+	qp.config.RecvCQ.(*cq).add(device.Completion{ID: (*recvs)[0].ID, QP: qp.num, Status: status})
+	*recvs = (*recvs)[1:]
+	return true
+}
+
+// Num implements [device.QP].
+func (qp *QP) Num() device.QPNum { return qp.num }
+
+// Inline implements [device.QP].
+func (qp *QP) Inline() int { return qp.config.Inline }
+
+// PostSend implements [device.QP].
+func (qp *QP) PostSend(wrs []device.SendWR, _ []device.SGE) (n int, err error) {
+	err = qp.use(PostSend, func() {
+		if qp.sends, n = append(qp.sends, wrs...), len(wrs); len(qp.sends) > qp.config.SendDepth || qp.id == nil {
+			qp.dev.breach("a send beyond the queue's depth, or before a connection")
+		}
+	})
+	return n, err
+}
+
+// PostRecv implements [device.QP].
+func (qp *QP) PostRecv(wrs []device.RecvWR, _ []device.SGE) (n int, err error) {
+	err = qp.use(PostRecv, func() {
+		if qp.recvs, n = append(qp.recvs, wrs...), len(wrs); len(qp.recvs) > qp.config.RecvDepth {
+			qp.dev.breach("a receive beyond the queue's depth")
+		}
+	})
+	return n, err
+}
+
+// PostBind implements [device.QP].
+func (*QP) PostBind(device.BindWR) (device.Key, error) { return 0, errors.ErrUnsupported }
+
+// SetError implements [device.QP].
+func (qp *QP) SetError() error {
+	return qp.use("SetError", func() {
+		if id := qp.id; id != nil && !id.freed && id.record.Disconnects == 0 {
+			qp.dev.breach("the queue pair stopped before the peer was told")
+		}
+		qp.stopped = true
+	})
+}
+
+// Destroy implements [device.QP].
+func (qp *QP) Destroy() error {
+	return qp.use("Destroy", func() {
+		if qp.freed = true; !qp.stopped {
+			qp.dev.breach("a queue pair was destroyed without SetError")
+		}
+		for _, c := range []*cq{qp.config.SendCQ.(*cq), qp.config.RecvCQ.(*cq)} {
+			if c.freed {
+				qp.dev.breach("a queue pair outlived its completion queue")
+			}
+			c.completions = slices.DeleteFunc(c.completions, func(done device.Completion) bool { return done.QP == qp.num })
+		}
+	})
+}
