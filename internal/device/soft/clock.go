@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/device/soft/wire"
 )
 
@@ -75,6 +76,11 @@ func (c *conn) deadlinePassed() {
 	case c.state == confirming:
 		c.lose(fmt.Errorf("the requester did not confirm within %v: %w", config.HandshakeTimeout, syscall.ETIMEDOUT))
 	case c.rx.starved:
+		if c.sock.hungUp() {
+			// The peer ended in order, and this side never asked for the message.
+			c.stop()
+			c.conclude(device.Event{Kind: device.Disconnected})
+		}
 		c.terminate(wire.Terminate{Code: wire.NoBuffer, Frame: c.rx.frame, HasFrame: true},
 			fmt.Errorf("this side ended the connection because a message found no receive posted within %v: %w",
 				config.ReceiveWait, syscall.ENOBUFS))

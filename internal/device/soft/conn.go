@@ -27,6 +27,8 @@ type socket interface {
 	flushed() bool
 	// undelivered reports whether bytes are known not to have reached the peer.
 	undelivered() bool
+	// hungUp reports whether the peer is known to have closed, behind unread input.
+	hungUp() bool
 	setTOS(uint8)
 	closeWrite()
 	close()

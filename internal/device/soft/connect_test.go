@@ -176,12 +176,14 @@ func TestCloseRightAfterASendDeliversIt(t *testing.T) {
 	assert.Equal(t, []device.Completion{{ID: 1, QP: b.qp.Num(), Length: 1 << 20}}, b.drain())
 }
 
-func TestRefusalOfCompletedDataIsReportedAfterADisconnect(t *testing.T) {
-	a, b := newPair(t, Config{ReceiveWait: brief})
+func TestMessageThatIsNeverReceivedFailsOnlyItsSenderAfterADisconnect(t *testing.T) {
+	a, b := newPair(t, Config{ReceiveWait: patience})
 	a.do(device.SendWR{Opcode: device.OpSend})
 	require.NoError(t, a.id.Disconnect())
+	b.until(func(c *conn) bool { return c.rx.starved && c.sock.hungUp() })
+	b.expireDeadline()
 	require.ErrorContains(t, a.expectBroken(), "no receive posted")
-	require.Error(t, b.expectBroken())
+	b.expect(device.Disconnected)
 }
 
 // usage counts goroutines and, where the system lists them, descriptors.

@@ -40,6 +40,7 @@ func (*scriptedSocket) serveFrom(*poller)     {}
 func (*scriptedSocket) watch(_, _ bool) error { return nil }
 func (*scriptedSocket) flushed() bool         { return true }
 func (*scriptedSocket) undelivered() bool     { return false }
+func (*scriptedSocket) hungUp() bool          { return false }
 func (*scriptedSocket) setTOS(uint8)          {}
 func (*scriptedSocket) closeWrite()           {}
 func (*scriptedSocket) close()                {}

@@ -68,13 +68,8 @@ func TestRequesterThatDoesNotConfirm(t *testing.T) {
 	require.ErrorIs(t, e.expect(device.ConnectError).Err, syscall.EPROTO)
 	p.expectTerminate(wire.NoMatchingRTR)
 
-	// Its deadline is brought forward, since a short one could also hit the request.
 	p, e, _ = rawRequester(t, peerToPeer(wire.RTRWrite))
-	e.until(func(c *conn) bool {
-		running := !c.clock.deadline.IsZero()
-		c.setDeadline(0)
-		return running
-	})
+	e.expireDeadline()
 	require.ErrorIs(t, e.expect(device.ConnectError).Err, syscall.ETIMEDOUT)
 	p.expectEnd()
 }

@@ -274,4 +274,15 @@ func (e *end) until(condition func(*conn) bool) {
 	}, patience, time.Millisecond)
 }
 
+// expireDeadline brings a running time limit forward, where a brief one could
+// end too early on a busy machine.
+func (e *end) expireDeadline() {
+	e.t.Helper()
+	c := e.id.(*cmID).conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	require.NotZero(e.t, c.clock.deadline)
+	c.setDeadline(0)
+}
+
 func starved(c *conn) bool { return c.rx.starved }

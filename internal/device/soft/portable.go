@@ -3,6 +3,8 @@
 package soft
 
 import (
+	"errors"
+	"io"
 	"net"
 	"runtime"
 	"sync"
@@ -162,6 +164,7 @@ func (*netSocket) serveFrom(*poller)   {}
 func (*netSocket) setTOS(uint8)        {}
 func (s *netSocket) flushed() bool     { return !s.writing }
 func (s *netSocket) undelivered() bool { return s.writing || s.writeErr != nil }
+func (s *netSocket) hungUp() bool      { return errors.Is(s.readErr, io.EOF) }
 func (s *netSocket) closeWrite()       { _ = s.tcp.CloseWrite() }
 
 func (s *netSocket) close() {

@@ -171,6 +171,15 @@ func (s *rawSocket) undelivered() bool {
 	return err == nil && n > fin
 }
 
+func (s *rawSocket) hungUp() bool {
+	state := []unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLRDHUP}}
+	for {
+		if _, err := unix.Poll(state, 0); err != unix.EINTR {
+			return state[0].Revents == unix.POLLRDHUP
+		}
+	}
+}
+
 func (s *rawSocket) closeWrite() { _ = unix.Shutdown(s.fd, unix.SHUT_WR) }
 
 func (s *rawSocket) close() {
