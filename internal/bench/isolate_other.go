@@ -1,0 +1,14 @@
+//go:build !linux
+
+package main
+
+import (
+	"context"
+	"errors"
+)
+
+var errNotLinux = errors.New("the benchmark runs on Linux only")
+
+func runIsolated(context.Context, string, string, []string) error { return errNotLinux }
+
+func raiseLoopback() error { return errNotLinux }
