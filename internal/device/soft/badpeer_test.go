@@ -171,7 +171,7 @@ func TestIdleConnectionRunsNoTimerAndHoldsNoBuffer(t *testing.T) {
 	a.do(b.random(1<<20).at(device.OpRead, 0), a.random(1<<20).all())
 	for _, e := range []*end{a, b} {
 		e.until(func(c *conn) bool {
-			return !c.clock.watching && c.clock.deadline.IsZero() && c.rx.store == nil && c.tx.store == nil
+			return !c.clock.watching && c.clock.due == 0 && c.rx.store == nil && c.tx.store == nil
 		})
 	}
 }

@@ -8,8 +8,9 @@ import (
 
 const (
 	// maxPayload is the most that one frame carries: whole cache lines, within
-	// MPA's 16-bit length.
-	maxPayload = 1<<16 - 64
+	// MPA's 16-bit length and one TCP segment on loopback. Any more, and each
+	// system call would end in a segment of a few bytes.
+	maxPayload = 1<<16 - 128
 	// copyLimit is the most that is cheaper to copy than to give its own piece.
 	copyLimit = 1 << 10
 	// maxPieces bounds the pieces of one system call.

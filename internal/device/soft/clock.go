@@ -9,13 +9,18 @@ import (
 	"github.com/udapl/udapl/internal/device/soft/wire"
 )
 
-// checksPerTimeout is how often in one PeerTimeout a wait on the peer is checked.
-const checksPerTimeout = 8
+const (
+	// checksPerTimeout is how often in one PeerTimeout a wait on the peer is checked.
+	checksPerTimeout = 8
+	// longestWait keeps a deadline from overflowing.
+	longestWait = 100 * 365 * 24 * time.Hour
+)
 
-// clock holds a connection's time limits. Neither timer runs while it idles.
+// clock holds a connection's time limits. Neither timer is started again while it idles.
 type clock struct {
 	// The limit of the present state, or of the wait for a receive.
-	deadline      time.Time
+	deadline      time.Duration // as now() counts; zero for none
+	due           time.Duration // when the timer fires, which may be earlier
 	deadlineTimer *time.Timer
 
 	// The watch on a peer that owes bytes or room for them. It compares counters
@@ -46,29 +51,44 @@ func (k *clock) stop() {
 	}
 }
 
+var epoch = time.Now()
+
+// now reads the monotonic clock alone, at half the cost of time.Now.
+func now() time.Duration { return time.Since(epoch) }
+
+// setDeadline leaves alone a timer that will fire early, and sets it again then:
+// a program that is slow to post receives moves the deadline with each message.
 func (c *conn) setDeadline(after time.Duration) {
-	c.clock.deadline = time.Now().Add(after)
-	if c.clock.deadlineTimer == nil {
-		c.clock.deadlineTimer = time.AfterFunc(after, c.deadlinePassed)
+	k := &c.clock
+	if k.deadline = now() + min(after, longestWait); k.due != 0 && k.due <= k.deadline {
+		return
+	}
+	if k.due = k.deadline; k.deadlineTimer == nil {
+		k.deadlineTimer = time.AfterFunc(after, c.deadlinePassed)
 	} else {
-		c.clock.deadlineTimer.Reset(after)
+		k.deadlineTimer.Reset(after)
 	}
 }
 
 func (c *conn) clearDeadline() {
-	if !c.clock.deadline.IsZero() {
-		c.clock.deadline = time.Time{}
-		c.clock.deadlineTimer.Stop()
+	if k := &c.clock; k.due != 0 {
+		k.deadline, k.due = 0, 0
+		k.deadlineTimer.Stop()
 	}
 }
 
 func (c *conn) deadlinePassed() {
 	c.mu.Lock()
 	defer c.unlock()
-	// The deadline may have moved while this call waited for the lock.
-	if c.state == closed || c.clock.deadline.IsZero() || time.Now().Before(c.clock.deadline) {
+	k := &c.clock
+	if k.due = 0; c.state == closed || k.deadline == 0 {
 		return
 	}
+	if left := k.deadline - now(); left > 0 {
+		c.setDeadline(left)
+		return
+	}
+	k.deadline = 0
 	config := &c.dev.config
 	switch {
 	case c.state == closing:

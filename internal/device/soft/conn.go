@@ -197,7 +197,7 @@ func (c *conn) abandon(limit time.Duration) {
 	defer c.unlock()
 	c.hangUp(limit)
 	c.stop()
-	if c.state == closing && limit < time.Until(c.clock.deadline) {
+	if c.state == closing && limit < c.clock.deadline-now() {
 		c.setDeadline(limit)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"sync"
 	"syscall"
 	"time"
 
@@ -113,7 +114,13 @@ func (c *conn) dial(param device.ConnParam, tos uint8) {
 }
 
 func (d *adapter) connect(ctx context.Context, dst netip.AddrPort, tos uint8) (*net.TCPConn, error) {
-	dialer := net.Dialer{KeepAliveConfig: d.keepAlive(), Control: dialControl(tos)}
+	d.opening.Lock()
+	opened := sync.OnceFunc(d.opening.Unlock)
+	defer opened()
+	dialer := net.Dialer{KeepAliveConfig: d.keepAlive(), Control: func(_, _ string, raw syscall.RawConn) error {
+		opened()
+		return raw.Control(func(fd uintptr) { prepareDial(fd, tos) })
+	}}
 	dialer.SetMultipathTCP(false)
 	local := d.config.Addr
 	if !local.IsUnspecified() {

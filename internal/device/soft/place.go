@@ -94,13 +94,13 @@ func (c *conn) checkUntagged(h *wire.Header) wire.Code {
 func (c *conn) takeReceive() bool {
 	if c.qp.recvs.take(c) {
 		if c.state == open {
-			c.clearDeadline()
+			c.clock.deadline = 0
 		}
 		return true
 	}
 	if c.rx.starved = true; c.state != open {
 		c.stop() // waiting would hide the peer's answer to the disconnect
-	} else if c.clock.deadline.IsZero() {
+	} else if c.clock.deadline == 0 {
 		c.setDeadline(c.dev.config.ReceiveWait)
 	}
 	return false

@@ -8,7 +8,6 @@ import (
 	"net"
 	"runtime"
 	"sync"
-	"syscall"
 	"time"
 )
 
@@ -37,7 +36,7 @@ func (*poller) progress(spin *spinner) {
 	}
 }
 
-func dialControl(uint8) func(_, _ string, _ syscall.RawConn) error { return nil }
+func prepareDial(uintptr, uint8) {}
 
 // netSocket makes a net.TCPConn look as if it never blocked, by copying through
 // a buffer each way. One goroutine reads; another lives while there is output.

@@ -134,16 +134,14 @@ const (
 
 // burst tracks how closely posts follow each other.
 type burst struct {
-	last    time.Duration // since epoch
+	last    time.Duration // when the last one returned
 	posts   int
 	bytes   int // not yet written
 	penalty int
 	listed  bool // with the poller
 }
 
-var epoch = time.Now()
-
-func (b *burst) wrote() { b.last = time.Since(epoch) }
+func (b *burst) wrote() { b.last = now() }
 
 // postpone reports whether the latest posts can wait for more. The poller has
 // them written once their program polls in vain or waits, or else from a timer.
@@ -156,15 +154,15 @@ func (c *conn) postpone() bool {
 	if b.posts++; b.posts <= burstStart {
 		return false
 	}
-	now := time.Since(epoch)
-	if now-b.last > burstGap {
+	posted := now()
+	if posted-b.last > burstGap {
 		b.posts = 1
 		return false
 	}
 	if b.bytes >= burstBytes || c.sendQueueFull() || c.qp.straddles() {
 		return false
 	}
-	b.last = now
+	b.last = posted
 	b.listed = c.qp.poller.postpone(c, b.listed)
 	return b.listed
 }
@@ -177,7 +175,7 @@ func (c *conn) writePostponed(byTimer bool) {
 	if b.listed = false; b.bytes == 0 {
 		return
 	}
-	if byTimer && time.Since(epoch)-b.last > strandedAfter {
+	if byTimer && now()-b.last > strandedAfter {
 		b.penalty = strandedPenalty
 	}
 	c.transmit()

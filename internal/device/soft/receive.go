@@ -23,6 +23,7 @@ type receiver struct {
 	start, end int // the input that is yet to be consumed
 
 	frame   wire.Header
+	summed  bool // its CRC has been checked, before a wait for a receive
 	inFrame bool // its header has been consumed
 	left    int  // of its payload
 	trailer int
@@ -191,7 +192,7 @@ func (c *conn) startFrame(input []byte) int {
 		return 0
 	}
 	size := wire.FrameSize(input)
-	if c.crc {
+	if c.crc && !r.summed {
 		if len(input) < size {
 			return 0
 		}
@@ -219,8 +220,10 @@ func (c *conn) startFrame(input []byte) int {
 		c.clearDeadline()
 	}
 	if c.stopped || !c.admitFrame(h) {
+		r.summed = true
 		return 0
 	}
+	r.summed = false
 	if !h.Opcode.CarriesData() {
 		c.control(h, input[headerSize:][:h.Length])
 		return size

@@ -28,14 +28,11 @@ type rawSocket struct {
 	events      uint32 // what epoll watches; with none, the socket is not in the set
 }
 
-func dialControl(tos uint8) func(_, _ string, raw syscall.RawConn) error {
-	return func(_, _ string, raw syscall.RawConn) error {
-		return raw.Control(func(fd uintptr) {
-			// Without this, binding the source address takes a port from all peers.
-			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
-			(&rawSocket{fd: int(fd)}).setTOS(tos)
-		})
-	}
+// prepareDial sets the options that must precede a connect.
+func prepareDial(fd uintptr, tos uint8) {
+	// Without this, binding the source address takes a port from all peers.
+	_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
+	(&rawSocket{fd: int(fd)}).setTOS(tos)
 }
 
 // newSocket takes tcp over, unless it fails.
@@ -46,7 +43,9 @@ func newSocket(c *conn, tcp *net.TCPConn) (socket, error) {
 	}
 	s := &rawSocket{conn: c}
 	var dupErr error
+	c.dev.opening.Lock()
 	err = raw.Control(func(fd uintptr) { s.fd, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	c.dev.opening.Unlock()
 	if err = cmp.Or(err, os.NewSyscallError("fcntl", dupErr)); err != nil {
 		return nil, err
 	}
