@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
+	"sync/atomic"
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
@@ -201,4 +203,22 @@ func (c *Conn) awaitEstablished() error {
 func (c *Conn) AwaitEnd() (dat.Event, error) {
 	err := c.await("the connection to end", func() bool { return c.final.Number.Final() })
 	return c.final, err
+}
+
+// Watch has another goroutine call ended if the connection ends. The group is that
+// goroutine's until stop returns.
+func (c *Conn) Watch(ended func()) (stop func()) {
+	var stopping atomic.Bool
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		defer c.Group.WaitWithoutLimit()()
+		if c.await("", stopping.Load) != nil {
+			ended()
+		}
+	})
+	return func() {
+		stopping.Store(true)
+		_ = c.Group.waiter.EVD.PostSoftware(0) // if the EVD is closed, the wait has ended
+		watcher.Wait()
+	}
 }

@@ -54,7 +54,7 @@ func (g *Group) WaitWithoutLimit() (restore func()) {
 // Next waits for the group's next event, and accounts for it on its connection.
 func (g *Group) Next() (dat.Event, error) {
 	event, err := g.waiter.Next(g.session.ctx)
-	if err != nil {
+	if err != nil || event.Number == dat.SoftwareEvent {
 		return event, err
 	}
 	var subject dat.Handle = event.EP

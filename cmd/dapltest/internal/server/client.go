@@ -3,6 +3,8 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
+	"time"
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/link"
 	"github.com/udapl/udapl/cmd/dapltest/internal/performance"
@@ -131,7 +133,26 @@ func (v *visit) attempt(ctx context.Context, command wire.Command) (began bool, 
 	if err := v.conn.Send(wire.Welcome{Peer: wire.Self, First: first}.Encode()); err != nil {
 		return false, err
 	}
-	return true, serve(v.peer)
+	if v.Debug {
+		v.console.Printf("client %s started: %v", v.name, command)
+	}
+	return true, v.supervise(session, serve)
+}
+
+// lastEventsTime is how long a test may go on once its client has gone. C's client
+// leaves without waiting for the server's side to end.
+const lastEventsTime = time.Second
+
+// supervise runs serve, and cuts it short if the client goes. The test itself
+// would not notice while it waits for a connection.
+func (v *visit) supervise(session *link.Session, serve half) error {
+	var cutShort *time.Timer
+	stop := v.conn.Watch(func() { cutShort = time.AfterFunc(lastEventsTime, session.Interrupt) })
+	err := serve(v.peer)
+	if stop(); cutShort != nil && !cutShort.Stop() && err != nil {
+		return fmt.Errorf("the client has gone: %w", err)
+	}
+	return err
 }
 
 // half is the server's side of a test.

@@ -33,6 +33,9 @@ type Summary struct {
 
 // Server serves clients on one qualifier.
 type Server struct {
+	// Debug has each test reported when it starts, too. Set it before Serve.
+	Debug bool
+
 	adapter    *link.Adapter
 	console    *cli.Console
 	requests   *evd.EVD

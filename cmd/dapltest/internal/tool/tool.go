@@ -113,6 +113,7 @@ func (r *run) serve(ctx context.Context, adapter *link.Adapter) error {
 	}
 	r.console.Printf("Listening on %v, qualifier %d", adapter.Addr(), s.Qualifier())
 	r.console.Printf("Dapltest: Service Point Ready - %s", adapter.Name())
+	s.Debug = r.Debug
 	summary, err := s.Serve(ctx)
 	r.report.Clients = &summary
 	r.console.Printf("Exiting: %d clients passed, %d failed, %d refused", summary.Passed, summary.Failed, summary.Refused)
