@@ -25,11 +25,11 @@ func (w *world) observe() {
 	synctest.Wait()
 	var events []dat.Event
 	// Taking a completion can uncover a fault, which has events of its own.
-	for more := true; more; {
-		before := len(events)
+	for before := -1; before < len(events); {
 		events = takeAll(takeAll(events, w.control), w.data)
 		synctest.Wait()
-		more = len(events) > before
+		before = len(events)
+		events = takeAll(takeAll(events, w.control), w.data)
 	}
 	if w.control != w.data {
 		// Two EVDs show no order between them, but Established is posted first and the

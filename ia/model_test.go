@@ -114,7 +114,8 @@ func runSchedule(t *testing.T, seed uint64, seen map[dat.EventNumber]int) {
 	finished := false
 	defer func() {
 		if !finished {
-			t.Logf("seed %d failed; replay with -run TestModel -seed %[1]d -schedules 1\n%s", seed, strings.Join(w.trace, "\n"))
+			// Not t.Log, which a panic inside the bubble would lose.
+			fmt.Printf("%s\nseed %d failed; replay with -run TestModel -seed %[2]d -schedules 1\n", strings.Join(w.trace, "\n"), seed)
 		}
 	}()
 	w.open()

@@ -1,0 +1,45 @@
+package spi
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/udapl/udapl/dat"
+)
+
+// TestEventsAgreeWithASlice grows, wraps and filters the ring at random.
+func TestEventsAgreeWithASlice(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	var ring Events
+	var want []dat.Cookie
+	for range 20000 {
+		switch random.IntN(10) {
+		case 0:
+			drop := func(c dat.Cookie) bool { return c%3 == 0 }
+			ring.Filter(func(e *dat.Event) bool { return !drop(e.Cookie) })
+			want = slices.DeleteFunc(want, drop)
+		case 1, 2:
+			got := make([]dat.Event, 1+random.IntN(5))
+			n := ring.Take(got)
+			require.Equal(t, min(len(got), len(want)), n)
+			for i := range n {
+				require.Equal(t, want[i], got[i].Cookie)
+			}
+			want = want[n:]
+		default:
+			added := ring.Add(true)
+			require.Zero(t, added.Cookie, "an entry was not cleared")
+			added.Cookie = dat.Cookie(ring.Last())
+			want = append(want, added.Cookie)
+		}
+		require.Equal(t, len(want), ring.Len())
+		require.Equal(t, len(want) > 0, ring.Notifying())
+		if len(want) > 0 {
+			require.False(t, ring.Gone(Serial(want[0])))
+			require.True(t, ring.Gone(Serial(want[0]-1)))
+		}
+	}
+}
