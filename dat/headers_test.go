@@ -32,7 +32,7 @@ func TestConstantsMatchTheHeaders(t *testing.T) {
 		delete(constants, event.String())
 		constants[fmt.Sprintf("DAT_EXTENSION_EVENT + %d", n+1)] = uint32(event)
 	}
-	source := "#define DAT_EXTENSIONS 1\n#include <dat2/udat.h>\n#include <dat2/dat_ib_extensions.h>\n"
+	source := "#define DAT_EXTENSIONS 1\n#include <netinet/in.h>\n#include <dat2/udat.h>\n#include <dat2/dat_ib_extensions.h>\n"
 	for name, value := range constants {
 		source += fmt.Sprintf("_Static_assert(%s == %#x, %[1]q);\n", name, value)
 	}
