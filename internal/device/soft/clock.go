@@ -105,8 +105,7 @@ func (c *conn) deadlinePassed() {
 			fmt.Errorf("this side ended the connection because a message found no receive posted within %v: %w",
 				config.ReceiveWait, syscall.ENOBUFS))
 	default:
-		c.tx.held = false
-		c.transmit()
+		c.firstFrameLate()
 	}
 }
 

@@ -68,7 +68,8 @@ type conn struct {
 
 	cancelDial        context.CancelFunc
 	request           *wire.Handshake // until it is answered
-	rtr               wire.RTR        // what an acceptor expects
+	rtr               wire.RTR        // the agreed ready-to-receive message, if any
+	reminders         int             // repeats of it that are left
 	crc               bool
 	readsIn, readsOut int
 

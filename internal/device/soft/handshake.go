@@ -1,6 +1,7 @@
 package soft
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,11 @@ const (
 	// rtrKey is any key but zero, which some adapters refuse even with no bytes.
 	rtrKey = 1
 )
+
+// reminderWaits are the pauses before an initiator repeats a write that served as
+// its ready-to-receive message, while it has heard nothing. siw replies before it
+// is ready to read, and overlooks what arrives meanwhile until more does.
+var reminderWaits = [...]time.Duration{200 * time.Millisecond, 2 * time.Second}
 
 var (
 	errMarkers       = fmt.Errorf("the peer demands MPA markers; turn them off there: %w", errors.ErrUnsupported)
@@ -75,7 +81,7 @@ func (c *conn) dial(param device.ConnParam, tos uint8) {
 	request := wire.Handshake{
 		Revision: 2, CRC: !c.dev.config.NoCRC, PrivateData: param.PrivateData,
 		Enhanced: true, IRD: uint16(param.ReadsIn), ORD: uint16(param.ReadsOut),
-		PeerToPeer: true, RTR: wire.RTRWrite,
+		PeerToPeer: true, RTR: wire.RTRSend | wire.RTRWrite,
 	}
 	if param.ReadsOut > 0 {
 		request.RTR |= wire.RTRRead
@@ -181,17 +187,36 @@ func (c *conn) agree(reply wire.Handshake, offered wire.RTR) {
 		return
 	}
 	if reply.PeerToPeer {
-		rtr := sendEntry{SendWR: device.SendWR{Opcode: device.OpWrite, RKey: rtrKey}, internal: true}
-		switch agreed := reply.RTR & offered; {
-		case agreed == wire.RTRRead && c.readsOut > 0:
-			rtr.Opcode = device.OpRead
-		case agreed&wire.RTRWrite == 0:
+		if c.readsOut == 0 {
+			offered &^= wire.RTRRead
+		}
+		if c.rtr = chooseRTR(reply.RTR & offered); c.rtr == 0 {
 			c.refuse(wire.Terminate{Code: wire.NoMatchingRTR})
 			return
 		}
-		*c.tx.queue.push(nil) = rtr
+		*c.tx.queue.push(nil) = sendEntry{SendWR: device.SendWR{Opcode: rtrOpcodes[c.rtr], RKey: rtrKey}, internal: true}
 	}
 	c.establish(reply.PrivateData)
+	if c.rtr == wire.RTRWrite {
+		c.reminders = len(reminderWaits)
+		c.setDeadline(reminderWaits[0])
+	}
+	c.transmit()
+}
+
+var rtrOpcodes = [...]device.Opcode{wire.RTRSend: device.OpSend, wire.RTRWrite: device.OpWrite, wire.RTRRead: device.OpRead}
+
+// firstFrameLate acts for a new connection that has heard nothing from the peer.
+func (c *conn) firstFrameLate() {
+	if c.tx.held = false; c.reminders > 0 {
+		if !c.tx.midMessage {
+			reminder := wire.Header{Opcode: wire.OpWrite, STag: rtrKey, Last: true}
+			c.tx.backlog = wire.AppendFrame(c.tx.backlog, reminder, nil, c.crc)
+		}
+		if c.reminders--; c.reminders > 0 {
+			c.setDeadline(reminderWaits[len(reminderWaits)-c.reminders])
+		}
+	}
 	c.transmit()
 }
 
@@ -275,7 +300,7 @@ func (c *conn) accept(param device.ConnParam) error {
 		c.readsOut = min(c.readsOut, int(request.IRD))
 	}
 	if request.PeerToPeer {
-		c.rtr = chooseRTR(request.RTR)
+		c.rtr = cmp.Or(chooseRTR(request.RTR), wire.RTRWrite)
 		if c.rtr == wire.RTRRead {
 			c.readsIn = max(c.readsIn, 1)
 		}
@@ -292,16 +317,15 @@ func (c *conn) accept(param device.ConnParam) error {
 	return nil
 }
 
-// chooseRTR prefers a write, which needs no answer, and proposes one if nothing
-// is offered.
+// chooseRTR prefers a send, which needs no answer and which siw never picks, so
+// that two of these devices need no reminders.
 func chooseRTR(offered wire.RTR) wire.RTR {
-	switch {
-	case offered == 0, offered&wire.RTRWrite != 0:
-		return wire.RTRWrite
-	case offered&wire.RTRRead != 0:
-		return wire.RTRRead
+	for _, rtr := range [...]wire.RTR{wire.RTRSend, wire.RTRWrite, wire.RTRRead} {
+		if offered&rtr != 0 {
+			return rtr
+		}
 	}
-	return wire.RTRSend
+	return 0
 }
 
 // confirm checks that the first frame is the agreed ready-to-receive message. A

@@ -86,6 +86,19 @@ func TestInitiatorSendsTheChosenReadyToReceiveMessage(t *testing.T) {
 	assert.EqualValues(t, 6, e.succeed().ID)
 }
 
+func TestInitiatorRemindsASilentAcceptor(t *testing.T) {
+	p, e := rawAcceptor(t, Config{})
+	reply := peerToPeer(wire.RTRWrite)
+	p.write(reply.Append(nil, wire.Reply))
+	for range 2 {
+		h, _ := p.readFrame()
+		assert.Equal(t, wire.Header{Opcode: wire.OpWrite, STag: rtrKey, Last: true}, h)
+	}
+	p.write(p.frame(wire.Header{Opcode: wire.OpWrite, Last: true}, nil))
+	e.until(func(c *conn) bool { return c.rx.bytes > 0 && c.clock.due == 0 })
+	_ = p.Close()
+}
+
 func TestBadReplies(t *testing.T) {
 	encode := func(h wire.Handshake) []byte { return h.Append(nil, wire.Reply) }
 	for name, test := range map[string]struct {
@@ -99,7 +112,7 @@ func TestBadReplies(t *testing.T) {
 		"HTTP":       {[]byte("HTTP/1.1 400"), device.ConnectError, syscall.EPROTO, wire.OK},
 		"revision 3": {encode(wire.Handshake{Revision: 3}), device.ConnectError, syscall.EPROTO, wire.OK},
 		"markers":    {encode(wire.Handshake{Revision: 1, Markers: true}), device.ConnectError, errors.ErrUnsupported, wire.OK},
-		"other RTR":  {encode(peerToPeer(wire.RTRSend)), device.ConnectError, syscall.EPROTO, wire.NoMatchingRTR},
+		"no RTR":     {encode(peerToPeer(0)), device.ConnectError, syscall.EPROTO, wire.NoMatchingRTR},
 		"too many reads": {
 			encode(wire.Handshake{Revision: 2, Enhanced: true, ORD: maxReads + 1}),
 			device.ConnectError, syscall.EPROTO, wire.InsufficientIRD,

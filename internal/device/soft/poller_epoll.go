@@ -3,6 +3,7 @@
 package soft
 
 import (
+	"cmp"
 	"os"
 	"runtime"
 	"slices"
@@ -45,7 +46,7 @@ type poller struct {
 	ready readyList
 
 	keeper sleeper
-	nudge  chan struct{} // ends the keeper's rest
+	alarm  alarm // ends the keeper's rest
 	done   chan struct{}
 
 	postponed postponed
@@ -54,7 +55,7 @@ type poller struct {
 	leader     *sleeper
 	followers  []*sleeper
 	visited    bool // by a waiter or a spinner, since the keeper last looked
-	dormant    bool // the keeper waits for a nudge alone
+	dormant    bool // the keeper rests, with no alarm set
 	muted      bool
 	straddlers int // queue pairs whose waiters may be elsewhere: they allow no lease
 	closed     bool
@@ -73,18 +74,12 @@ func newPoller() (*poller, error) {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
 	_ = unix.SetNonblock(outer, true) // if this fails, so does the deadline below
-	p := &poller{
-		set: set, outerFD: outer, outer: os.NewFile(uintptr(outer), "epoll"),
-		nudge: make(chan struct{}, 1), done: make(chan struct{}),
-	}
+	p := &poller{set: set, outerFD: outer, outer: os.NewFile(uintptr(outer), "epoll"), done: make(chan struct{})}
 	p.check = func(uintptr) bool { return p.ready.collect(p.set) }
 	p.raw, _ = p.outer.SyscallConn()
 	err = os.NewSyscallError("epoll_ctl",
 		unix.EpollCtl(outer, unix.EPOLL_CTL_ADD, set, &unix.EpollEvent{Events: unix.EPOLLIN}))
-	if err == nil {
-		err = p.outer.SetReadDeadline(time.Time{})
-	}
-	if err != nil {
+	if err = cmp.Or(err, p.outer.SetReadDeadline(time.Time{}), p.alarm.open()); err != nil {
 		p.closeDescriptors()
 		return nil, err
 	}
@@ -94,9 +89,9 @@ func newPoller() (*poller, error) {
 
 func (p *poller) close() {
 	p.mu.Lock()
-	p.closed = true
 	p.keeper.wake()
-	p.rouseKeeper()
+	p.rouseKeeper(0)
+	p.closed = true
 	p.mu.Unlock()
 	<-p.done
 	p.postponed.stop()
@@ -104,6 +99,7 @@ func (p *poller) close() {
 }
 
 func (p *poller) closeDescriptors() {
+	_ = p.alarm.file.Close()
 	_ = p.outer.Close()
 	_ = unix.Close(p.set)
 }
@@ -115,43 +111,40 @@ func (p *poller) addStraddlers(n int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.straddlers += n
-	p.rouseKeeper()
+	p.rouseKeeper(0)
 }
 
-func (p *poller) rouseKeeper() {
-	p.dormant = false
-	select {
-	case p.nudge <- struct{}{}:
-	default:
+func (p *poller) rouseKeeper(after time.Duration) {
+	if p.straddlers > 0 {
+		after = 0
+	}
+	if p.dormant = false; !p.closed {
+		p.alarm.set(after)
 	}
 }
 
 // keep moves one-sided operations, and everything else, while no program does.
 func (p *poller) keep() {
 	defer close(p.done)
-	timer := time.NewTimer(lease)
-	defer timer.Stop()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for !p.closed {
-		var expiry <-chan time.Time
 		switch {
 		case p.visited && p.straddlers == 0:
-			p.visited, expiry = false, timer.C
-			timer.Reset(lease)
+			p.visited = false
+			p.rouseKeeper(lease)
 		case p.leader != nil || len(p.followers) > 0:
 			p.dormant = true
+			p.alarm.clear()
 		default:
+			p.alarm.clear()
 			p.keeper.woken.Store(false)
 			p.lead(&p.keeper)
 			p.callFollower()
 			continue
 		}
 		p.mu.Unlock()
-		select {
-		case <-expiry:
-		case <-p.nudge:
-		}
+		p.alarm.wait()
 		p.mu.Lock()
 	}
 }
@@ -177,7 +170,7 @@ func (p *poller) park(s *sleeper) {
 	if p.visited = true; p.leader == nil {
 		p.callFollower()
 		if p.dormant {
-			p.rouseKeeper()
+			p.rouseKeeper(lease)
 		}
 	}
 	p.mu.Unlock()
@@ -203,6 +196,7 @@ func (p *poller) lead(s *sleeper) {
 		err := p.raw.Read(p.check)
 		s.in.Store(nil)
 		if err == nil {
+			p.alarm.alertMonitor()
 			p.serve(&p.ready, false)
 		} else if p.outer.SetReadDeadline(time.Time{}) != nil {
 			s.woken.Store(true) // the device has closed under its waiter
@@ -218,7 +212,7 @@ func (p *poller) lead(s *sleeper) {
 }
 
 func (p *poller) mute(muted bool) {
-	if muted == p.muted {
+	if muted == p.muted || p.closed {
 		return
 	}
 	event := unix.EpollEvent{Events: unix.EPOLLIN}

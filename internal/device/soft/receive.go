@@ -215,8 +215,8 @@ func (c *conn) startFrame(input []byte) int {
 	}
 	if c.state == confirming {
 		c.confirm(h)
-	} else if c.tx.held && c.state == open {
-		c.tx.held = false
+	} else if (c.tx.held || c.reminders > 0) && c.state == open {
+		c.tx.held, c.reminders = false, 0
 		c.clearDeadline()
 	}
 	if c.stopped || !c.admitFrame(h) {

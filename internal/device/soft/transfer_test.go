@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math/rand/v2"
+	"runtime"
 	"sync"
 	"syscall"
 	"testing"
@@ -339,4 +340,19 @@ func TestWakeEndsTheNextPark(t *testing.T) {
 		}
 	}
 	a.sync()
+}
+
+// With one processor, only preemption lets the keeper run beside such a program.
+func TestOneSidedOperationsProceedWhileTheProgramComputes(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	a, b := newPair(t, Config{})
+	for range 3 {
+		b.recv(1)
+		a.send()
+		b.succeed()
+		a.post(device.SendWR{Opcode: device.OpRead, Flags: signalled})
+		for deadline := time.Now().Add(patience); len(a.drain()) == 0; {
+			require.True(t, time.Now().Before(deadline))
+		}
+	}
 }
