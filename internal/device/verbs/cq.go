@@ -24,6 +24,7 @@ import (
 type cq struct {
 	refs
 	adapter *adapter
+	driver  C.int
 	channel *C.struct_ibv_comp_channel
 
 	// handles is the real CQs, for the data path, which takes no lock.
@@ -49,7 +50,7 @@ func (a *adapter) CreateCQ() (device.CQ, error) {
 		C.ibv_destroy_comp_channel(channel)
 		return nil, fmt.Errorf("watch a completion channel: %w", err)
 	}
-	c := &cq{adapter: a, channel: channel, parker: parker, wakes: make(chan struct{}, 1)}
+	c := &cq{adapter: a, driver: a.vendor.driver(), channel: channel, parker: parker, wakes: make(chan struct{}, 1)}
 	c.handles.Store(new([]C.uintptr_t))
 	c.notified = func(uintptr) bool { return C.udapl_take_notification(handleOf(channel)) == 0 }
 	a.hold()
@@ -63,10 +64,6 @@ func (c *cq) Poll(out []device.Completion) (int, error) {
 	if c.adapter.bindings.inUse.Load() {
 		return c.adapter.bindings.poll(c, out)
 	}
-	return c.take(out)
-}
-
-func (c *cq) take(out []device.Completion) (int, error) {
 	if c.littered.Load() {
 		return c.pollLitter(out)
 	}
@@ -75,15 +72,12 @@ func (c *cq) take(out []device.Completion) (int, error) {
 
 func (c *cq) poll(out []device.Completion) (int, error) {
 	handles := *c.handles.Load()
-	if len(handles) == 0 || len(out) == 0 {
-		return 0, nil
-	}
 	if c.first++; c.first >= len(handles) {
 		c.first = 0
 	}
-	result := C.udapl_poll(&handles[0], C.int(len(handles)), C.int(c.first),
-		(*C.struct_completion)(unsafe.Pointer(&out[0])), C.int(len(out)), c.adapter.vendor.driver())
-	return outcome("ibv_poll_cq", result)
+	result := C.udapl_poll(unsafe.SliceData(handles), C.int(len(handles)), C.int(c.first),
+		(*C.struct_completion)(unsafe.Pointer(unsafe.SliceData(out))), C.int(len(out)), c.driver)
+	return int(result.done), check("ibv_poll_cq", result.error)
 }
 
 func (c *cq) Progress() bool { return false }

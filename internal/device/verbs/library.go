@@ -88,6 +88,13 @@ func check(call string, status C.int) error {
 	if status == 0 {
 		return nil
 	}
+	return callFailed(call, status)
+}
+
+// callFailed is apart so that check is inlined in the data path.
+//
+//go:noinline
+func callFailed(call string, status C.int) error {
 	return fmt.Errorf("%s: %w", call, syscall.Errno(status))
 }
 

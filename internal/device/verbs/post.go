@@ -19,20 +19,21 @@ import (
 
 func (q *qp) PostSend(wrs []device.SendWR, sges []device.SGE) (int, error) {
 	requests := (*C.struct_send_request)(unsafe.Pointer(unsafe.SliceData(wrs)))
-	n, err := outcome("ibv_post_send", C.udapl_post_send(handleOf(q.raw), requests, C.int(len(wrs)), rawSGEs(sges), q.driver))
-	if bindings := &q.adapter.bindings; bindings.inUse.Load() {
-		bindings.posted(wrs[:n])
+	result := C.udapl_post_send(handleOf(q.raw), requests, C.int(len(wrs)), rawSGEs(sges), q.driver)
+	if q.driver == C.RXE_DRIVER {
+		q.adapter.bindings.posted(wrs[:result.done])
 	}
-	return n, err
+	return int(result.done), check("ibv_post_send", result.error)
 }
 
 func (q *qp) PostRecv(wrs []device.RecvWR, sges []device.SGE) (int, error) {
-	return outcome("ibv_post_recv", C.udapl_post_recv(handleOf(q.raw), false, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), q.driver))
+	result := C.udapl_post_recv(handleOf(q.raw), false, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), q.driver)
+	return int(result.done), check("ibv_post_recv", result.error)
 }
 
 func (s *srq) PostRecv(wrs []device.RecvWR, sges []device.SGE) (int, error) {
-	driver := s.pd.adapter.vendor.driver()
-	return outcome("ibv_post_srq_recv", C.udapl_post_recv(handleOf(s.raw), true, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), driver))
+	result := C.udapl_post_recv(handleOf(s.raw), true, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), s.pd.adapter.vendor.driver())
+	return int(result.done), check("ibv_post_srq_recv", result.error)
 }
 
 func (q *qp) PostBind(wr device.BindWR) (device.Key, error) {
@@ -65,13 +66,6 @@ func rawRecvs(wrs []device.RecvWR) *C.struct_recv_request {
 
 func rawSGEs(sges []device.SGE) *C.struct_ibv_sge {
 	return (*C.struct_ibv_sge)(unsafe.Pointer(unsafe.SliceData(sges)))
-}
-
-func outcome(call string, result C.struct_progress) (int, error) {
-	if result.error != 0 {
-		return int(result.done), check(call, result.error)
-	}
-	return int(result.done), nil
 }
 
 // sharedWithC pairs the types that C reads and writes in place, for a test of

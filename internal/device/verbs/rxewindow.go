@@ -110,7 +110,7 @@ func (r *rxeBindings) poll(c *cq, out []device.Completion) (kept int, err error)
 	for more := len(out) > 0; more; {
 		space := out[kept:]
 		var n int
-		n, err = c.take(space)
+		n, err = c.pollLitter(space)
 		for _, completion := range space[:n] {
 			if r.observe(completion) {
 				out[kept] = completion
