@@ -17,8 +17,9 @@ import (
 //go:embed testdata/instant.c
 var source []byte
 
-// Addr is an address for the device, which takes any and sends nothing.
-const Addr = "192.0.2.1"
+// Addr is an address for the device, which sends nothing, and takes any that no
+// real RDMA device has.
+const Addr = "198.51.100.77"
 
 // ErrNoTools means that this machine cannot build the library.
 var ErrNoTools = errors.New("needs Linux, gcc, libibverbs-dev and librdmacm-dev")
