@@ -1,0 +1,114 @@
+package datnet
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// modelEnd is a flow with the statuses that are on their way to it.
+type modelEnd struct {
+	flow
+	inbox []status
+}
+
+func (e *modelEnd) flush(t *testing.T, peer *modelEnd) {
+	if e.due() {
+		e.send()
+		peer.inbox = append(peer.inbox, e.told)
+		require.LessOrEqual(t, len(peer.inbox), credits, "a message with no receive")
+	}
+}
+
+// deliver reports whether there was an event to handle.
+func (e *modelEnd) deliver(t *testing.T, completion bool) bool {
+	if completion {
+		done := e.sent - e.sent%signalEvery
+		news := done != e.completed
+		e.completed = done
+		return news
+	}
+	if len(e.inbox) == 0 {
+		return false
+	}
+	require.NoError(t, e.receive(e.inbox[0]))
+	e.inbox = e.inbox[1:]
+	return true
+}
+
+// Whatever the schedule, the ends fall silent, and only once each knows all that it needs.
+func TestFlowNeitherStallsNorChatters(t *testing.T) {
+	for seed := range uint64(500) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		ends := [2]modelEnd{{flow: flow{window: minWindow}}, {flow: flow{window: minWindow}}}
+		eager := random.Float64() // how far the applications outrun the network
+		for range 1000 {
+			side := random.IntN(2)
+			e := &ends[side]
+			switch {
+			case random.Float64() > eager:
+				e.deliver(t, random.IntN(3) == 0)
+			case random.IntN(2) == 0:
+				e.now.written += uint64(min(e.writable(), 1<<random.IntN(10)))
+			default:
+				e.now.consumed += uint64(min(e.readable(), 1<<random.IntN(11)))
+			}
+			e.flush(t, &ends[1-side])
+		}
+		settle := func() {
+			for steps, busy := 0, true; busy; steps++ {
+				require.Less(t, steps, 10*credits, "seed %d: they never fall silent", seed)
+				busy = false
+				for side := range 4 {
+					e := &ends[side%2]
+					busy = e.deliver(t, side >= 2) || busy
+					e.flush(t, &ends[1-side%2])
+				}
+				busy = busy || len(ends[0].inbox)+len(ends[1].inbox) > 0
+			}
+		}
+		if seed%2 == 0 {
+			settle()
+			for side, e := range ends {
+				other := ends[1-side]
+				require.Equal(t, e.now.written, other.peer.written, "seed %d", seed)
+				require.Positive(t, e.writable()+other.readable(), "seed %d", seed)
+			}
+		}
+		ends[0].now.stage = closed
+		settle()
+		require.True(t, ends[0].parted() && ends[0].delivered(), "seed %d", seed)
+	}
+}
+
+func FuzzHello(f *testing.F) {
+	f.Add([]byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"))
+	f.Add([]byte(goldenHello))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		if h, err := parseHello(b); err == nil {
+			require.Equal(t, b[:helloSize], h.bytes())
+			require.GreaterOrEqual(t, h.ring.Length, minWindow)
+		}
+	})
+}
+
+// No run of statuses takes a reader or a writer outside its ring.
+func FuzzStatus(f *testing.F) {
+	f.Add([]byte(goldenStatus + goldenStatus))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		for end := (flow{window: minWindow}); len(b) > 0; b = b[statusSize:] {
+			end.now.written += uint64(end.writable() / 2)
+			end.now.consumed += uint64(end.readable() / 2)
+			if end.due() {
+				end.send()
+			}
+			s, err := parseStatus(b[:min(len(b), statusSize)])
+			if err != nil || end.receive(s) != nil {
+				return
+			}
+			require.LessOrEqual(t, uint(end.readable()), uint(minWindow))
+			require.LessOrEqual(t, uint(end.writable()), uint(minWindow))
+		}
+	})
+}

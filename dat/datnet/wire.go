@@ -1,0 +1,75 @@
+package datnet
+
+import (
+	"encoding/binary"
+
+	"github.com/udapl/udapl/dat"
+)
+
+// docs/datnet.md describes this format.
+
+const (
+	magic      = "DATN"
+	version    = 1
+	helloSize  = len(magic) + 2 + dat.RemoteSize
+	statusSize = 3*8 + 1
+)
+
+// hello is the private data of a connect, and of an accept.
+type hello struct {
+	// version is the highest that a dialler speaks, or the one that a listener chose.
+	version uint16
+	// ring is where the sender of the hello receives bytes.
+	ring dat.Remote
+}
+
+func (h hello) bytes() []byte {
+	return append(binary.BigEndian.AppendUint16([]byte(magic), h.version), h.ring.Bytes()...)
+}
+
+// parseHello ignores what follows a hello: padding, or a later version's fields.
+func parseHello(b []byte) (h hello, err error) {
+	if len(b) < helloSize || string(b[:len(magic)]) != magic {
+		return hello{}, protocolError("the handshake is not datnet's; both ends must use datnet")
+	}
+	if h.version = binary.BigEndian.Uint16(b[len(magic):]); h.version == 0 {
+		return hello{}, protocolError("the handshake has version 0")
+	}
+	h.ring, err = dat.ParseRemote(b[len(magic)+2:])
+	if err != nil || h.ring.Length < minWindow || h.ring.Length > maxWindow {
+		return hello{}, protocolError("the handshake's window is not from %d to %d bytes", minWindow, maxWindow)
+	}
+	return h, nil
+}
+
+// stage is how far one end has closed. It only advances.
+type stage uint8
+
+const (
+	open     stage = 0
+	finished stage = 1 // it writes no more
+	closed   stage = 2 // nor does it read
+)
+
+// status is the only message. Its counts are totals since the connection began,
+// so a status that cannot be sent yet is simply overtaken by the next.
+type status struct {
+	written  uint64 // bytes put into the other end's ring
+	consumed uint64 // bytes taken out of this end's
+	seen     uint64 // statuses received, whose receives are posted again
+	stage    stage
+}
+
+func (s status) put(b []byte) {
+	binary.BigEndian.PutUint64(b, s.written)
+	binary.BigEndian.PutUint64(b[8:], s.consumed)
+	binary.BigEndian.PutUint64(b[16:], s.seen)
+	b[24] = byte(s.stage)
+}
+
+func parseStatus(b []byte) (status, error) {
+	if len(b) != statusSize {
+		return status{}, protocolError("the peer sent a message of %d bytes, not %d", len(b), statusSize)
+	}
+	return status{binary.BigEndian.Uint64(b), binary.BigEndian.Uint64(b[8:]), binary.BigEndian.Uint64(b[16:]), stage(b[24])}, nil
+}
