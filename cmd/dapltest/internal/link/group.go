@@ -22,9 +22,9 @@ type Group struct {
 	spare   dat.Segment // registered, and not handed out yet
 }
 
-// NewGroup adds a group to the session. With poll, its waits never sleep.
-func (s *Session) NewGroup(poll bool) (*Group, error) {
-	g := &Group{session: s, waiter: cli.Waiter{Timeout: s.Adapter.Timeout, Poll: poll}}
+// NewGroup adds a group to the session.
+func (s *Session) NewGroup() (*Group, error) {
+	g := &Group{session: s, waiter: cli.Waiter{Timeout: s.Adapter.Timeout}}
 	s.groups = append(s.groups, g)
 	var err error
 	if g.Zone, err = s.Adapter.NewPZ(); err != nil {
@@ -44,6 +44,9 @@ func (g *Group) Adapter() *Adapter { return g.session.Adapter }
 
 // Own has object closed with the session, after the group's endpoints.
 func (g *Group) Own(object io.Closer) { g.owned = append(g.owned, object) }
+
+// SetPolling says whether the group's waits spin, or sleep as they do at first.
+func (g *Group) SetPolling(poll bool) { g.waiter.Poll = poll }
 
 // WaitWithoutLimit lifts the time limit from the group's waits until restore is called.
 func (g *Group) WaitWithoutLimit() (restore func()) {

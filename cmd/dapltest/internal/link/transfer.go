@@ -114,7 +114,7 @@ func (c *Conn) Receive() ([]byte, error) {
 // NewControl returns an endpoint for a control connection, in a group of its own.
 // It expects the two messages that each side may send.
 func (s *Session) NewControl() (*Conn, error) {
-	group, err := s.NewGroup(false)
+	group, err := s.NewGroup()
 	if err != nil {
 		return nil, err
 	}

@@ -28,8 +28,7 @@ type Server struct {
 
 // PrepareServer makes the server's endpoint and buffer in session.
 func PrepareServer(session *link.Session, command wire.Performance) (*Server, error) {
-	// It has nothing to poll for, whatever the mode.
-	conn, err := newConn(session, false, ep.Config{MaxRequests: 4, MaxReadsIn: session.Adapter.Attr.MaxReadsIn})
+	conn, err := newConn(session, ep.Config{MaxRequests: 4, MaxReadsIn: session.Adapter.Attr.MaxReadsIn})
 	if err != nil {
 		return nil, err
 	}
@@ -38,8 +37,8 @@ func PrepareServer(session *link.Session, command wire.Performance) (*Server, er
 }
 
 // newConn returns an endpoint that is ready for the peer's only message.
-func newConn(session *link.Session, poll bool, config ep.Config) (*link.Conn, error) {
-	group, err := session.NewGroup(poll)
+func newConn(session *link.Session, config ep.Config) (*link.Conn, error) {
+	group, err := session.NewGroup()
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +93,7 @@ func PrepareClient(session *link.Session, command wire.Performance) (*Client, er
 	}
 	config.MaxRequests = c.Pipeline
 	var err error
-	if c.conn, err = newConn(session, c.Poll, config); err != nil {
+	if c.conn, err = newConn(session, config); err != nil {
 		return nil, err
 	}
 	segments, err := c.conn.Group.Scatter(c.Transfer)
@@ -120,12 +119,14 @@ func (c *Client) Run(to link.Target, server wire.Peer, progress *cli.Progress) (
 		c.batch[i].Remote = wire.SlotAt(slot, server).Remote(c.Length())
 	}
 	result := newResult(c.Performance)
+	c.conn.Group.SetPolling(c.Poll)
 	if err := c.measureBandwidth(&result); err != nil {
 		return Result{}, err
 	}
 	if err := c.measureLatency(&result); err != nil {
 		return Result{}, err
 	}
+	c.conn.Group.SetPolling(false)
 	if err := c.conn.Send(make([]byte, wire.SlotSize)); err != nil {
 		return Result{}, err
 	}

@@ -82,7 +82,7 @@ func (s Scenario) prepare(session *link.Session, sharedQueue bool) (*stage, erro
 	if err := session.Adapter.Has(s.needs); err != nil {
 		return nil, err
 	}
-	group, err := session.NewGroup(false)
+	group, err := session.NewGroup()
 	if err != nil {
 		return nil, err
 	}

@@ -83,6 +83,8 @@ func (t *thread) serverSync() error {
 
 // iterate is the timed part. It allocates nothing.
 func (t *thread) iterate() error {
+	t.group.SetPolling(t.Poll)
+	defer t.group.SetPolling(false)
 	// Once this step is done, the peer is waiting and has moved all its data.
 	checkpoint := len(t.Ops) + int(t.side)
 	for iteration := range t.Iterations {

@@ -41,7 +41,7 @@ func Prepare(session *link.Session, command wire.Transaction, side wire.Side) (*
 		return nil, err
 	}
 	for range t.Threads {
-		group, err := session.NewGroup(t.Poll)
+		group, err := session.NewGroup()
 		if err != nil {
 			return nil, err
 		}
@@ -66,19 +66,18 @@ func (t *Test) endpointConfig() (ep.Config, error) {
 	for _, op := range t.steps {
 		switch {
 		case op.Initiator == t.side:
-			if err := t.session.Adapter.Allows(op.Transfer); err != nil {
-				return config, err
-			}
 			config.MaxRequestSegments = max(config.MaxRequestSegments, op.Segments)
 			if op.Paired {
 				config.MaxRequests++
 			}
 		case op.Kind == wire.Send:
-			if err := t.session.Adapter.Allows(op.Transfer); err != nil {
-				return config, err
-			}
 			config.MaxRecvSegments = max(config.MaxRecvSegments, op.Segments)
 			config.MaxRecvs++
+		default:
+			continue // a target needs only memory
+		}
+		if err := t.session.Adapter.Allows(op.Transfer); err != nil {
+			return config, err
 		}
 	}
 	return config, nil
