@@ -128,11 +128,11 @@ func (t *keyTable) revoke(g *grant) {
 type keyCache struct{ last *grant }
 
 // find returns key's grant, unless it has been revoked.
-func (k *keyCache) find(q *queuePair, key device.Key) *grant {
+func (k *keyCache) find(pd *domain, key device.Key) *grant {
 	if g := k.last; g != nil && g.key == key && g.isOpen() {
 		return g
 	}
-	g := q.pd.dev.keys.find(key)
+	g := pd.dev.keys.find(key)
 	if g == nil || !g.isOpen() {
 		return nil
 	}
@@ -142,7 +142,7 @@ func (k *keyCache) find(q *queuePair, key device.Key) *grant {
 
 // remote checks a peer's access to n bytes.
 func (k *keyCache) remote(q *queuePair, key device.Key, addr, n uint64, need device.Access) (*grant, wire.Code) {
-	g := k.find(q, key)
+	g := k.find(q.pd, key)
 	switch {
 	case g == nil:
 		return nil, wire.InvalidSTag
@@ -160,13 +160,13 @@ func (k *keyCache) remote(q *queuePair, key device.Key, addr, n uint64, need dev
 
 // local holds the bytes at offset in a work request's buffer, up to limit or the
 // end of their SGE. It returns nil if the SGE does not give that access.
-func (k *keyCache) local(q *queuePair, sges []device.SGE, offset, limit int, need device.Access) ([]byte, *grant) {
+func (k *keyCache) local(pd *domain, sges []device.SGE, offset, limit int, need device.Access) ([]byte, *grant) {
 	for offset >= int(sges[0].Length) {
 		offset, sges = offset-int(sges[0].Length), sges[1:]
 	}
 	sge := sges[0]
-	g := k.find(q, sge.LKey)
-	if g == nil || g.window != nil || g.pd != q.pd || g.access&need != need || !g.covers(sge.Addr, uint64(sge.Length)) {
+	g := k.find(pd, sge.LKey)
+	if g == nil || g.window != nil || g.pd != pd || g.access&need != need || !g.covers(sge.Addr, uint64(sge.Length)) {
 		return nil, nil
 	}
 	return g.hold(sge.Addr+uint64(offset), min(limit, int(sge.Length)-offset)), g

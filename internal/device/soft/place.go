@@ -157,7 +157,7 @@ func (c *conn) target(limit int) ([]byte, *grant) {
 	case wire.OpReadResponse:
 		return c.responseTarget(r.answered+done, limit)
 	}
-	memory, g := r.local.local(c.qp, r.inbox.sges, int(r.inbox.filled)+done, limit, device.AccessLocalWrite)
+	memory, g := r.local.local(c.qp.recvs.pd, r.inbox.sges, int(r.inbox.filled)+done, limit, device.AccessLocalWrite)
 	if memory == nil {
 		c.finishReceive(device.Completion{Status: device.StatusLocalProtection}, true)
 		c.failLocally(errLocalAccess)
@@ -169,7 +169,7 @@ func (c *conn) target(limit int) ([]byte, *grant) {
 func (c *conn) responseTarget(offset, limit int) ([]byte, *grant) {
 	i := c.rx.awaited
 	sges := c.tx.queue.list(i, int(c.tx.queue.at(i).NumSGE))
-	memory, g := c.rx.local.local(c.qp, sges, offset, limit, device.AccessLocalWrite)
+	memory, g := c.rx.local.local(c.qp.pd, sges, offset, limit, device.AccessLocalWrite)
 	if memory == nil {
 		c.blame(i, device.StatusLocalProtection)
 		c.failLocally(errLocalAccess)

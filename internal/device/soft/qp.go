@@ -36,14 +36,14 @@ func (pd *domain) CreateQP(config device.QPConfig) (device.QP, error) {
 		return nil, err
 	}
 	if q.shared {
-		if q.recvs, _ = config.SRQ.(*recvQueue); q.recvs == nil || q.recvs.dev != pd.dev {
+		if q.recvs, _ = config.SRQ.(*recvQueue); q.recvs == nil || q.recvs.pd.dev != pd.dev {
 			return nil, invalid("the shared receive queue is of another device")
 		}
 	} else {
 		if err := checkQueue("receive queue", config.RecvDepth, maxDepth, config.RecvSGE); err != nil {
 			return nil, err
 		}
-		q.recvs = newRecvQueue(pd.dev, config.RecvDepth, config.RecvSGE)
+		q.recvs = newRecvQueue(pd, config.RecvDepth, config.RecvSGE)
 	}
 	for q.num == 0 {
 		q.num = device.QPNum(pd.dev.lastQP.Add(1))

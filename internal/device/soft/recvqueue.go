@@ -11,7 +11,7 @@ import (
 
 // recvQueue holds posted receives, for one queue pair or as an SRQ.
 type recvQueue struct {
-	dev *adapter
+	pd *domain // of the receives' memory
 
 	mu      sync.Mutex
 	posted  ring[device.RecvWR]
@@ -30,15 +30,15 @@ func checkQueue(name string, depth, mostDepth, sges int) error {
 	return nil
 }
 
-func newRecvQueue(d *adapter, depth, sges int) *recvQueue {
-	return &recvQueue{dev: d, depth: depth, posted: ring[device.RecvWR]{stride: sges}}
+func newRecvQueue(pd *domain, depth, sges int) *recvQueue {
+	return &recvQueue{pd: pd, depth: depth, posted: ring[device.RecvWR]{stride: sges}}
 }
 
 func (pd *domain) CreateSRQ(depth, sges int) (device.SRQ, error) {
 	if err := checkQueue("shared receive queue", depth, maxSRQDepth, sges); err != nil {
 		return nil, err
 	}
-	return newRecvQueue(pd.dev, depth, sges), nil
+	return newRecvQueue(pd, depth, sges), nil
 }
 
 var errQueueFull = fmt.Errorf("the work queue is full; wait for a completion: %w", syscall.ENOMEM)
@@ -92,7 +92,7 @@ func (r *recvQueue) take(c *conn) bool {
 	}
 	r.mu.Unlock()
 	if low {
-		r.dev.events.raise(device.Event{Kind: device.SRQLimit, SRQ: r})
+		r.pd.dev.events.raise(device.Event{Kind: device.SRQLimit, SRQ: r})
 	}
 	return true
 }

@@ -228,6 +228,18 @@ func TestSharedReceiveQueue(t *testing.T) {
 	assert.Empty(t, far.events, "the limit is reported once")
 }
 
+func TestSharedReceivesUseTheirQueuesZone(t *testing.T) {
+	near, far := newHost(t, Config{}), newHost(t, Config{})
+	srq, err := far.pd.CreateSRQ(1, 1)
+	require.NoError(t, err)
+	_, err = srq.PostRecv([]device.RecvWR{{NumSGE: 1}}, []device.SGE{far.random(8).all()})
+	require.NoError(t, err)
+	far.pd, _ = far.dev.AllocPD()
+	a, b := link(near.newEnd(device.QPConfig{}), far.newEnd(device.QPConfig{SRQ: srq}), far.listen())
+	a.send(a.random(8).all())
+	b.succeed()
+}
+
 func TestBadPostsAreRefused(t *testing.T) {
 	a, _ := newPair(t, Config{})
 	m := a.random(16)

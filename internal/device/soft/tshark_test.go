@@ -136,6 +136,6 @@ func TestTsharkDecodesEveryMessage(t *testing.T) {
 		"Request frame header", "Reply frame header", "Add Data: 1234", "Swap Data: 66", "Compare Data: 55",
 		"Remote Protection Error", "Base or bounds violation",
 	} {
-		assert.True(t, strings.Contains(decoded, want), want)
+		assert.Contains(t, decoded, want)
 	}
 }
