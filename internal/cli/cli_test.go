@@ -112,7 +112,7 @@ func TestJSONHasStandardOutputToItself(t *testing.T) {
 	console.ReserveStdout()
 	console.Printf("ready")
 	require.NoError(t, console.JSON([]string{"a\u009bb"}))
-	assert.Equal(t, `["a\u009bb"]`+"\n", stdout.String()) //nolint:testifylint // the escape is the point
+	assert.Equal(t, `["a\u009bb"]`+"\n", stdout.String())
 	assert.Equal(t, "ready\n", stderr.String())
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/udapl/udapl/dat"
@@ -22,7 +23,8 @@ func (e *EventError) Error() string {
 	}
 	switch {
 	case e.Event.Err != nil:
-		return text + ": " + e.Event.Err.Error()
+		// A connection's cause names the event itself.
+		return text + ": " + strings.TrimPrefix(e.Event.Err.Error(), text+": ")
 	case e.Event.Number == dat.Disconnected:
 		return text + ": the peer ended the connection early; its own output may say why"
 	}

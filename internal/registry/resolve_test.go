@@ -107,7 +107,7 @@ func TestUnusableDiffersFromUnknown(t *testing.T) {
 	} {
 		_, err := h.resolve(name)
 		require.ErrorContains(t, err, want, name)
-		assert.NotErrorIs(t, err, ErrUnknown, name)
+		require.NotErrorIs(t, err, ErrUnknown, name)
 	}
 	for name, want := range map[string]string{
 		"":                       "1 to 255 bytes",

@@ -72,7 +72,9 @@ func (p pairing) String() string {
 
 func (p pairing) start(t *testing.T, program, cFlags, goFlags string) (goTool *tool, c *testenv.Process) {
 	startC := func(role string) *testenv.Process {
-		return testenv.Start(t, testenv.Tool(t, program), strings.Fields(role+" -P "+p.cSide.Name+" "+cFlags)...)
+		// Line buffering shows how far C got, should it hang.
+		args := append([]string{"-oL", testenv.Tool(t, program)}, strings.Fields(role+" -P "+p.cSide.Name+" "+cFlags)...)
+		return testenv.Start(t, "stdbuf", args...)
 	}
 	if p.goServes {
 		goTool = start(t, "-s -P %s --peer-adapter %s --json %s", p.goSide, p.cSide.Name, goFlags)
@@ -84,10 +86,23 @@ func (p pairing) start(t *testing.T, program, cFlags, goFlags string) (goTool *t
 	return start(t, "-P %s -h %v --json %s", p.goSide, p.cSide.Addr, goFlags), c
 }
 
+// lostSoftIWARPsRace recognises a fault that no client can prevent. C's server
+// sends as soon as it has accepted, and the kernel fails the connect if that
+// message arrives before it has read the MPA reply.
+func (p pairing) lostSoftIWARPsRace(client *tool) bool {
+	<-client.done
+	return !p.goServes && p.goSide == testenv.IWARP.Name && strings.Contains(client.stderr.String(), "RDMA_CM_EVENT_CONNECT_ERROR")
+}
+
 // pass reads C's output, since its exit status is 0 after a failure too.
 func (p pairing) pass(t *testing.T, flags string) {
 	t.Run(fmt.Sprint(p, " ", flags), func(t *testing.T) {
 		goTool, c := p.start(t, "dtest", flags, flags)
+		for tries := 1; tries < 4 && p.lostSoftIWARPsRace(goTool); tries++ {
+			t.Log("starting again after soft iWARP's handshake race")
+			c.Wait()
+			goTool, c = p.start(t, "dtest", flags, flags)
+		}
 		r := goTool.exits(cli.ExitOK)[0]
 		require.Zero(t, c.Wait())
 		assert.Contains(t, c.Stdout(), "DAPL Test Complete. PASSED")
@@ -119,7 +134,7 @@ func TestSoftAgainstCOnSoftIWARP(t *testing.T) {
 }
 
 func TestUnequalSizesAgainstCAreNamed(t *testing.T) {
-	for _, p := range pairings(testenv.IWARP.Name, testenv.IWARP) {
+	for _, p := range pairings(testenv.RoCE.Name, testenv.RoCE) {
 		t.Run(p.String(), func(t *testing.T) {
 			goTool, _ := p.start(t, "dtest", "-b 8192", "-b 4096")
 			assert.Contains(t, goTool.exits(cli.ExitFailure)[0].Error, "this side has 4096, and the peer 8192")
