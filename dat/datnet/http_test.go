@@ -42,7 +42,11 @@ func testHTTP(t *testing.T, a testenv.Adapter, secure bool, major int) {
 	defer server.Close()
 	client := server.Client()
 	client.Timeout = testenv.Patience
-	client.Transport.(*http.Transport).DialContext = func(ctx context.Context, _, address string) (net.Conn, error) {
+	transport := client.Transport.(*http.Transport)
+	if secure {
+		transport.TLSClientConfig.ServerName = "example.com" // the name in httptest's certificate
+	}
+	transport.DialContext = func(ctx context.Context, _, address string) (net.Conn, error) {
 		return Dial(ctx, adapter, address, config)
 	}
 
