@@ -3,6 +3,7 @@
 package main
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -72,14 +73,21 @@ func TestGoClientWithCServer(t *testing.T) {
 func TestCClientWithGoServer(t *testing.T) {
 	eachPair(t, func(t *testing.T, goSide, cSide testenv.Adapter) {
 		s := startServer(t, goSide)
-		runC := func(test string) string {
+		startC := func(test string) *testenv.Process {
 			line := strings.Replace(test, "@", reach(cSide, s.qualifier), 1)
-			return cleanOutput(t, testenv.Start(t, testenv.Tool(t, "dapltest"), strings.Fields(line)...))
+			return testenv.Start(t, testenv.Tool(t, "dapltest"), strings.Fields(line)...)
 		}
-		for _, test := range interopTests {
-			require.Regexp(t, "Total WQE|Bandwidth", runC(test), test)
+		// C's client sleeps for much of its time, so several run at once.
+		for tests := range slices.Chunk(interopTests, 5) {
+			var clients []*testenv.Process
+			for _, test := range tests {
+				clients = append(clients, startC(test))
+			}
+			for _, client := range clients {
+				require.Regexp(t, "Total WQE|Bandwidth", cleanOutput(t, client))
+			}
 		}
-		runC("-T Q @")
+		cleanOutput(t, startC("-T Q @"))
 		assert.Equal(t, server.Summary{Passed: len(interopTests) + 1}, s.summary(t))
 	})
 }

@@ -40,6 +40,9 @@ const regressionCases = 44
 
 func TestRegressInOneProcess(t *testing.T) {
 	testenv.EachAdapter(t, func(t *testing.T, adapter testenv.Adapter) {
+		if testenv.InGuest && !adapter.Kernel() {
+			t.Skip("it runs on the host")
+		}
 		file := filepath.Join(t.TempDir(), "junit.xml")
 		r := pass(t, "--regress -i 3 -D "+adapter.Name, "--junit", file)
 		assert.Len(t, r.Cases, regressionCases)

@@ -185,7 +185,9 @@ func startEndless(t *testing.T, s goServer, test string) *testenv.Process {
 }
 
 func TestServerOutlivesDeadClients(t *testing.T) {
+	t.Parallel()
 	testenv.EachAdapter(t, func(t *testing.T, adapter testenv.Adapter) {
+		t.Parallel()
 		s := startServer(t, adapter, "-d")
 		for _, test := range []string{"-T T -t 2" + pingPong, "-T P -p 4 RW"} {
 			startEndless(t, s, test).Signal(os.Kill)

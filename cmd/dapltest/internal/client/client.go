@@ -66,7 +66,7 @@ func (c *Client) Scenario(ctx context.Context, play scenario.Scenario) error {
 	if !c.Welcome.Extended() {
 		return link.UnsupportedError("the server is C's dapltest, which has no part for this case")
 	}
-	return c.run(ctx, play.Name, func(session *link.Session) (half, error) { return play.PrepareClient(session) })
+	return c.run(ctx, play.Name, play.PrepareClient)
 }
 
 // Quit asks the server to exit.

@@ -178,9 +178,9 @@ func (p *parser) operands(parse func([]string) ([]string, error)) ([]string, err
 }
 
 // count adds an option whose value is a positive number.
-func (p *parser) count(value *int, letter rune, arg, help string, preset int) {
+func (p *parser) count(value *int, letter rune, help string, preset int) {
 	*value = preset
-	p.flags.Int(value, letter, "", arg, fmt.Sprintf("%s (default %d)", help, preset), 1, math.MaxInt32)
+	p.flags.Int(value, letter, "", "COUNT", fmt.Sprintf("%s (default %d)", help, preset), 1, math.MaxInt32)
 }
 
 func (p *parser) maxMemory(help string, presetMiB int) {

@@ -44,9 +44,9 @@ func (p *parser) quit() error {
 
 func (p *parser) transaction() error {
 	var t wire.Transaction
-	p.count(&t.Iterations, 'i', "COUNT", "iterations", 1000)
-	p.count(&t.Threads, 't', "COUNT", "threads", 1)
-	p.count(&t.Width, 'w', "COUNT", "endpoints for each thread", 1)
+	p.count(&t.Iterations, 'i', "iterations", 1000)
+	p.count(&t.Threads, 't', "threads", 1)
+	p.count(&t.Width, 'w', "endpoints for each thread", 1)
 	p.flags.Bool(&t.Validate, 'V', "", "check every byte moved, with three more sends an iteration")
 	p.flags.Bool(&t.Poll, 'P', "", "poll for completions")
 	p.flags.Bool(&t.Reserved, 'r', "", "have the server use reserved service points")
@@ -66,7 +66,7 @@ func (p *parser) transaction() error {
 
 func (p *parser) performance() error {
 	t := wire.Performance{Pipeline: math.MaxInt32}
-	p.count(&t.Iterations, 'i', "COUNT", "operations", 1000)
+	p.count(&t.Iterations, 'i', "operations", 1000)
 	p.flags.Int(&t.Pipeline, 'p', "", "COUNT", "operations outstanding (default: all that the adapter allows)", 1, math.MaxInt32)
 	p.flags.Func('m', "", "b|p", "block (the default) or poll for completions", func(value string) error {
 		if t.Poll = strings.HasPrefix(value, "p"); !t.Poll && !strings.HasPrefix(value, "b") {
@@ -88,8 +88,8 @@ func (p *parser) performance() error {
 }
 
 func (p *parser) limit() (err error) {
-	p.count(&p.Width, 'w', "COUNT", "adapters to spread the objects over", 1)
-	p.count(&p.Maximum, 'm', "COUNT", "the most objects of a kind", 1000)
+	p.count(&p.Width, 'w', "adapters to spread the objects over", 1)
+	p.count(&p.Maximum, 'm', "the most objects of a kind", 1000)
 	p.maxMemory("the most memory to use for a kind", 256)
 	p.Names, err = p.operands(p.flags.Parse)
 	return err
@@ -108,7 +108,7 @@ func (p *parser) functional() (err error) {
 
 func (p *parser) regress() (err error) {
 	p.host("the server's name or address (default: run one in this process)")
-	p.count(&p.Iterations, 'i', "COUNT", "iterations of each transaction", 20)
+	p.count(&p.Iterations, 'i', "iterations of each transaction", 20)
 	p.flags.String(&p.JUnit, 0, "junit", "FILE", "also write the results to FILE, as JUnit XML")
 	p.Names, err = p.operands(p.flags.Parse)
 	return err

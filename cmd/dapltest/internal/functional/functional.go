@@ -88,8 +88,11 @@ func must[T any](value T, err error) T {
 func errorOf[T any](_ T, err error) error { return err }
 
 func refused(want dat.Return, err error) {
+	if err == nil {
+		err = errors.New("success")
+	}
 	if !errors.Is(err, want) {
-		succeeds(fmt.Errorf("want %s, but got %s", want, fmt.Sprint(err)))
+		succeeds(fmt.Errorf("want %w, but got %w", want, err))
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 
 var adapterChecks = []check{
 	{"an adapter opens and closes", func(f *fixture) { succeeds(f.CloseGraceful()) }},
-	{"an unknown name is refused", func(f *fixture) {
+	{"an unknown name is refused", func(*fixture) {
 		refused(dat.ErrProviderNotFound, errorOf(ia.Open("no-such-adapter", ia.Config{})))
 	}},
 	{"a closed adapter cannot be closed again", func(f *fixture) {

@@ -30,7 +30,8 @@ type Conn struct {
 	greeting dat.Event // Established, once it has come
 	final    dat.Event
 
-	outstanding int           // requests
+	outstanding int           // requests for which a completion is due
+	quiet       int           // later ones, for which the next completion will stand too
 	arrived     int           // receives that have completed, and not been awaited
 	expected    []dat.Segment // the buffers of Expect
 }

@@ -54,7 +54,7 @@ func expectViolation(st *stage, remote dat.Remote) error {
 	// An iWARP write completes once it is sent, and a device may report the
 	// peer's protest as a plain disconnect.
 	if !st.Adapter().IsIWARP() && (st.conn.Fault != dat.StatusRemoteAccess || event.Number != dat.Broken) {
-		return fmt.Errorf("a forbidden write gave %v and %v, not %v and %v", st.conn.Fault, event.Number, dat.StatusRemoteAccess, dat.Broken)
+		return fmt.Errorf("a forbidden write gave %v and %v, not %w and %v", st.conn.Fault.String(), event.Number, dat.StatusRemoteAccess, dat.Broken)
 	}
 	return nil
 }

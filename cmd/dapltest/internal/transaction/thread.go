@@ -117,6 +117,12 @@ func (t *thread) step(i int, last bool) error {
 	op := &t.steps[i]
 	paired := op.Paired && t.side == wire.Client
 	switch {
+	case t.answered[i]:
+		for _, lane := range t.lanes {
+			if err := lane.StartQuietly(lane.requests[i]); err != nil {
+				return err
+			}
+		}
 	case op.Initiator == t.side:
 		for _, lane := range t.lanes {
 			if err := lane.Start(lane.requests[i : i+1]...); err != nil {

@@ -2,6 +2,7 @@
 package transaction
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -15,10 +16,11 @@ import (
 // Test is one side of a transaction, ready to connect.
 type Test struct {
 	wire.Transaction
-	session *link.Session
-	side    wire.Side
-	steps   []wire.Op
-	threads []*thread
+	session  *link.Session
+	side     wire.Side
+	steps    []wire.Op
+	answered []bool // for each step; see findAnswered
+	threads  []*thread
 	// pattern, if nil, is the best that the peer knows.
 	pattern pattern
 }
@@ -36,6 +38,7 @@ func Footprint(command wire.Transaction) int64 {
 // first receives.
 func Prepare(session *link.Session, command wire.Transaction, side wire.Side) (*Test, error) {
 	t := &Test{Transaction: command, session: session, side: side, steps: command.Steps()}
+	t.answered = t.findAnswered()
 	config, err := t.endpointConfig()
 	if err != nil {
 		return nil, err
@@ -58,11 +61,29 @@ func Prepare(session *link.Session, command wire.Transaction, side wire.Side) (*
 	return t, nil
 }
 
+// findAnswered marks the sends after which this side does nothing but wait for the
+// peer's message. That shows that the send is done, so it needs no completion. The
+// completions stay where the command says when to take them (-f), and where
+// validation must have its buffers back.
+func (t *Test) findAnswered() []bool {
+	answered := make([]bool, len(t.steps))
+	if t.Validate || slices.ContainsFunc(t.steps, func(op wire.Op) bool { return op.Paired }) {
+		return answered
+	}
+	involved := func(op wire.Op) bool { return op.Initiator == t.side || op.Kind == wire.Send }
+	for i, op := range t.steps {
+		later := slices.Concat(t.steps[i+1:], t.steps)
+		next := later[slices.IndexFunc(later, involved)]
+		answered[i] = op.Initiator == t.side && op.Kind == wire.Send && next.Initiator != t.side
+	}
+	return answered
+}
+
 // endpointConfig asks for no more than the operations need, since deep queues on
 // many endpoints exhaust some devices.
 func (t *Test) endpointConfig() (ep.Config, error) {
 	const framing = 3 // the table and the two syncs
-	config := ep.Config{MaxRecvs: framing, MaxRequests: framing + 1, MaxRecvSegments: 1, MaxRequestSegments: 1}
+	config := ep.Config{MaxRecvs: framing, MaxRequests: link.QuietDepth, MaxRecvSegments: 1, MaxRequestSegments: 1}
 	for _, op := range t.steps {
 		switch {
 		case op.Initiator == t.side:

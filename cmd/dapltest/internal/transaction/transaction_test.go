@@ -89,6 +89,23 @@ func TestOneCorruptByteIsCaught(t *testing.T) {
 	}
 }
 
+func TestOnlyAnsweredSendsGoWithoutACompletion(t *testing.T) {
+	op := func(side wire.Side, kind wire.Kind) wire.Op {
+		return wire.Op{Initiator: side, Transfer: wire.Transfer{Kind: kind, SegmentSize: 1, Segments: 1}}
+	}
+	ops := []wire.Op{
+		op(wire.Client, wire.Send), op(wire.Client, wire.Send), op(wire.Server, wire.Write),
+		op(wire.Server, wire.Send), op(wire.Server, wire.Read), op(wire.Server, wire.Send),
+	}
+	// Every count of iterations leaves the request queue at another point of its cycle.
+	for iterations := 1; iterations <= 2*link.QuietDepth; iterations++ {
+		tests, server := pair(t, wire.Transaction{Iterations: iterations, Ops: ops})
+		assert.Equal(t, []bool{false, true, false, false, false, false}, tests[wire.Client].answered)
+		assert.Equal(t, []bool{false, false, false, false, false, true}, tests[wire.Server].answered)
+		require.Equal(t, [2]error{}, play(tests, server))
+	}
+}
+
 func TestRampShowsMisplacedAndStaleBytes(t *testing.T) {
 	for iteration := range 2 * rampPeriod {
 		now, next := ramp(iteration, 3), ramp(iteration+1, 3)
@@ -101,13 +118,13 @@ func TestRampShowsMisplacedAndStaleBytes(t *testing.T) {
 }
 
 func TestIterationsAllocateNothing(t *testing.T) {
-	allocations := func(iterations int) int {
+	allocations := func(iterations int, validate bool) int {
 		var ops []wire.Op
 		for _, kind := range []wire.Kind{wire.Write, wire.Read, wire.Send} {
 			transfer := wire.Transfer{Kind: kind, SegmentSize: 64, Segments: 2}
 			ops = append(ops, wire.Op{Initiator: wire.Client, Transfer: transfer}, wire.Op{Initiator: wire.Server, Transfer: transfer})
 		}
-		tests, server := pair(t, wire.Transaction{Iterations: iterations, Validate: true, Ops: ops})
+		tests, server := pair(t, wire.Transaction{Iterations: iterations, Validate: validate, Ops: ops})
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		require.Equal(t, [2]error{}, play(tests, server))
@@ -116,5 +133,7 @@ func TestIterationsAllocateNothing(t *testing.T) {
 	}
 	// Connecting allocates, and not always equally.
 	const iterations = 1000
-	assert.Less(t, allocations(1+iterations)-allocations(1), iterations/2)
+	for _, validate := range []bool{false, true} {
+		assert.Less(t, allocations(1+iterations, validate)-allocations(1, validate), iterations/2)
+	}
 }
