@@ -23,7 +23,6 @@ type Conn struct {
 	mu               sync.Mutex
 	flow             flow
 	reading, writing gate
-	established      bool
 	err              error // why the connection ended, if it has
 }
 

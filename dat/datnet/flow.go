@@ -21,8 +21,16 @@ type flow struct {
 	sent, completed uint64 // statuses
 	// The statuses, counted from 1, that announced the latest bytes and the close.
 	lastBytes, farewell uint64
-	// awaited means that the peer's Close is waiting for a status.
+	// awaited means that the peer is waiting for a status: to begin, or to end its Close.
 	awaited bool
+	// mute means that this end accepted, and has yet to hear from the dialler.
+	mute bool
+}
+
+// newFlow has the dialler speak first. The kernel's soft iWARP can fail a connect
+// if data comes on the heels of the accept.
+func newFlow(window int, dialled bool) flow {
+	return flow{window: uint64(window), awaited: dialled, mute: !dialled}
 }
 
 func (f *flow) readable() int { return int(f.peer.written - f.now.consumed) }
@@ -35,7 +43,7 @@ func (f *flow) stride() int { return int(f.window / 4) }
 func (f *flow) due() bool {
 	left := credits - (f.sent - f.peer.seen)
 	switch {
-	case left == 0 || f.sent-f.completed == sendSlots:
+	case f.mute || left == 0 || f.sent-f.completed == sendSlots:
 		return false
 	case f.now.seen-f.told.seen >= credits/2:
 		return true
@@ -74,7 +82,7 @@ func (f *flow) receive(s status) error {
 		return protocolError("the peer claims to have seen %d messages of %d", s.seen, f.sent)
 	}
 	f.awaited = f.awaited || s.stage == closed && f.peer.stage != closed
-	f.peer = s
+	f.peer, f.mute = s, false
 	f.now.seen++
 	return nil
 }

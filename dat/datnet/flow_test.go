@@ -41,7 +41,7 @@ func (e *modelEnd) deliver(t *testing.T, completion bool) bool {
 func TestFlowNeitherStallsNorChatters(t *testing.T) {
 	for seed := range uint64(500) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		ends := [2]modelEnd{{flow: flow{window: minWindow}}, {flow: flow{window: minWindow}}}
+		ends := [2]modelEnd{{flow: newFlow(minWindow, true)}, {flow: newFlow(minWindow, false)}}
 		eager := random.Float64() // how far the applications outrun the network
 		for range 1000 {
 			side := random.IntN(2)
@@ -82,6 +82,15 @@ func TestFlowNeitherStallsNorChatters(t *testing.T) {
 	}
 }
 
+func TestDiallerSpeaksFirst(t *testing.T) {
+	dialler, acceptor := newFlow(minWindow, true), newFlow(minWindow, false)
+	acceptor.now.written = 1
+	require.False(t, acceptor.due())
+	require.True(t, dialler.due(), "even with nothing to say")
+	require.NoError(t, acceptor.receive(dialler.now))
+	require.True(t, acceptor.due())
+}
+
 func FuzzHello(f *testing.F) {
 	f.Add([]byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"))
 	f.Add([]byte(goldenHello))
@@ -97,7 +106,7 @@ func FuzzHello(f *testing.F) {
 func FuzzStatus(f *testing.F) {
 	f.Add([]byte(goldenStatus + goldenStatus))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		for end := (flow{window: minWindow}); len(b) > 0; b = b[statusSize:] {
+		for end := newFlow(minWindow, true); len(b) > 0; b = b[statusSize:] {
 			end.now.written += uint64(end.writable() / 2)
 			end.now.consumed += uint64(end.readable() / 2)
 			if end.due() {

@@ -13,15 +13,16 @@ import (
 
 // start makes a connection of a link whose peer has said hello. The connection's
 // goroutine owns the link from now on.
-func start(l *link, peer hello, local, remote netip.AddrPort, config Config, established bool) *Conn {
+func start(l *link, peer hello, local, remote netip.AddrPort, config Config, dialled bool) *Conn {
 	l.peerRing = peer.ring
 	ctx, stop := context.WithCancelCause(context.Background())
 	c := &Conn{
 		link: l, local: net.TCPAddrFromAddrPort(local), remote: net.TCPAddrFromAddrPort(remote),
 		closeTimeout: config.CloseTimeout, stop: stop, released: make(chan struct{}),
-		flow: flow{window: uint64(min(config.Window, peer.ring.Length))}, established: established,
+		flow: newFlow(min(config.Window, peer.ring.Length), dialled),
 	}
 	c.reading.changed.L, c.writing.changed.L = &c.mu, &c.mu
+	c.flush()
 	go c.serve(ctx)
 	return c
 }
@@ -66,7 +67,6 @@ func (c *Conn) handle(event *dat.Event) error {
 	case event.Number.Final():
 		return finalError(event)
 	case event.Number == dat.Established:
-		c.established = true
 	case event.Err != nil:
 		// The final event follows, with the cause.
 	case event.Op == dat.OpSend:
@@ -89,7 +89,7 @@ func (c *Conn) handle(event *dat.Event) error {
 // flush sends a status if one is due. If one cannot go yet, the event that
 // allows it will bring serve here.
 func (c *Conn) flush() {
-	if c.established && c.err == nil && c.flow.due() {
+	if c.err == nil && c.flow.due() {
 		c.checkPost(c.link.postStatus(&c.flow))
 		c.flow.send()
 	}
