@@ -1,5 +1,7 @@
 package dat
 
+import "errors"
+
 // Return is a DAT return code. Every error from a call matches one with
 // [errors.Is], and [errors.As] extracts it.
 type Return uint32
@@ -45,6 +47,11 @@ const (
 	// may not take the one asked for.
 	ErrQualifierUnavailable Return = 0x00140000
 )
+
+// ErrDisconnected is found, beside [ErrInvalidState], in the error of a post to a
+// connection that is ending or has ended. Any post can race with the peer's
+// disconnect, so expect it, and let the connection's final event say why.
+var ErrDisconnected = errors.New("the connection is ending or has ended")
 
 // Error returns DAT's name for r.
 func (r Return) Error() string { return r.String() }

@@ -27,6 +27,7 @@ func header(t *testing.T, name string) string {
 func TestConstantsMatchTheHeaders(t *testing.T) {
 	header(t, "udat.h")
 	constants := dat.Constants()
+	delete(constants, dat.ReadTarget.String())
 	// DAT has these names for reasons, and gives the events no number.
 	for n, event := range []dat.EventNumber{dat.AsyncLowWatermark, dat.AsyncHighWatermark} {
 		delete(constants, event.String())

@@ -13,11 +13,15 @@ type Privileges uint8
 const (
 	LocalRead    Privileges = 0x01 // source of a send or an RDMA write
 	RemoteRead   Privileges = 0x02
-	LocalWrite   Privileges = 0x10 // target of a receive, an RDMA read or an atomic
+	LocalWrite   Privileges = 0x10 // target of a receive or an atomic
 	RemoteWrite  Privileges = 0x20
 	RemoteAtomic Privileges = 0x40
 
-	// LocalAccess is all that the program's own operations need.
+	// ReadTarget, which is not DAT's, registers memory that RDMA reads will fill, on
+	// any device. It grants LocalWrite and, on iWARP hardware, RemoteWrite.
+	ReadTarget Privileges = 0x80
+
+	// LocalAccess is for memory that is both sent from and received into.
 	LocalAccess = LocalRead | LocalWrite
 	// AllPrivileges is DAT's set, which lacks the RemoteAtomic extension.
 	AllPrivileges = LocalAccess | RemoteRead | RemoteWrite

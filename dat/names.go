@@ -121,6 +121,7 @@ var privilegeNames = map[Privileges]string{
 	LocalWrite:    "DAT_MEM_PRIV_LOCAL_WRITE_FLAG",
 	RemoteWrite:   "DAT_MEM_PRIV_REMOTE_WRITE_FLAG",
 	RemoteAtomic:  "DAT_IB_MEM_PRIV_REMOTE_ATOMIC",
+	ReadTarget:    "dat.ReadTarget",
 	AllPrivileges: "DAT_MEM_PRIV_ALL_FLAG",
 }
 

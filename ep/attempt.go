@@ -192,9 +192,9 @@ func (a *attempt) Ended(final dat.Event) {
 	e := a.ep
 	// DAT would take a later post and flush it, but that completion would come
 	// after the final event.
-	refusal := fmt.Errorf("the connection has ended with %v", final.Number)
+	refusal := fmt.Errorf("%w: %v", dat.ErrDisconnected, final.Number)
 	if final.Err != nil {
-		refusal = fmt.Errorf("the connection has ended: %w", final.Err)
+		refusal = fmt.Errorf("%w: %w", dat.ErrDisconnected, final.Err)
 	}
 	e.requests.refuse(refusal)
 	e.recvs.refuse(refusal)

@@ -9,7 +9,8 @@ import (
 // Post queues requests on a connected endpoint, in order and with one crossing
 // into the device. It neither blocks nor allocates. It returns how many it took,
 // and why it did not take the next; a full queue gives
-// [dat.ErrInsufficientResources].
+// [dat.ErrInsufficientResources], and a connection that is ending gives
+// [dat.ErrDisconnected].
 //
 // Each request that it took gets a [dat.DTOCompletion] on the request EVD, unless
 // its flags suppress that. Its memory is the device's until then, but the slices
@@ -32,7 +33,7 @@ func (e *EP) PostWrite(cookie dat.Cookie, flags dat.CompletionFlags, remote dat.
 }
 
 // PostRead posts one RDMA read that fills segments from the start of remote, as
-// [EP.Post] does.
+// [EP.Post] does. Register their memory with [dat.ReadTarget].
 func (e *EP) PostRead(cookie dat.Cookie, flags dat.CompletionFlags, remote dat.Remote, segments ...dat.Segment) error {
 	_, err := e.requests.post("ep.PostRead", []dat.Request{{Op: dat.OpRead, Cookie: cookie, Flags: flags, Remote: remote, Segments: segments}})
 	return err

@@ -68,7 +68,7 @@ func (q *requestQueue) keepalive(opcode device.Opcode) bool {
 func (q *requestQueue) quiesce() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.refusal = errDisconnecting
+	q.refusal = dat.ErrDisconnected
 	q.home.Update(func(*spi.Events) { q.draining = true })
 	if q.endsUnsignalled() {
 		q.sendProbe(device.OpWrite)

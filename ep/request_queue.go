@@ -9,9 +9,8 @@ import (
 )
 
 var (
-	errNotConnected  = errors.New("the endpoint is not connected; wait for its Established event")
-	errDisconnecting = errors.New("the endpoint is disconnecting")
-	errNoRequestEVD  = errors.New("the endpoint has no EVD for requests; set Config.EVD or Config.RequestEVD")
+	errNotConnected = errors.New("the endpoint is not connected; wait for its Established event")
+	errNoRequestEVD = errors.New("the endpoint has no EVD for requests; set Config.EVD or Config.RequestEVD")
 )
 
 const atomicSize = 8
@@ -164,10 +163,7 @@ func (q *requestQueue) describeRare(op string, r *dat.Request, wr *device.SendWR
 		wr.Opcode, wr.Imm = device.OpWriteImm, r.Immediate
 		return dat.LocalRead, limit, adapter.Require(op, device.CapImmediate, "immediate data")
 	case dat.OpRead:
-		wr.Opcode, need, limit = device.OpRead, dat.LocalWrite, min(limit, adapter.Attr.MaxReadSGE)
-		if adapter.Attr.Caps.Has(device.CapReadNeedsRemoteWrite) {
-			need |= dat.RemoteWrite
-		}
+		wr.Opcode, need, limit = device.OpRead, adapter.ReadTarget(), min(limit, adapter.Attr.MaxReadSGE)
 	case dat.OpFetchAdd:
 		wr.Opcode, wr.CompareAdd, need = device.OpFetchAdd, r.Operand, dat.LocalWrite
 		err = checkAtomic(op, adapter, r)

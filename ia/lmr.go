@@ -29,6 +29,9 @@ func (z *PZ) Register(buf []byte, privileges dat.Privileges) (*LMR, error) {
 	if len(buf) == 0 || uint64(len(buf)) > adapter.Attr.MaxMRSize {
 		return nil, spi.Refuse(op, dat.ErrInvalidParameter, "the slice has %d bytes; a region has 1 to %d", len(buf), adapter.Attr.MaxMRSize)
 	}
+	if privileges&dat.ReadTarget != 0 {
+		privileges = privileges&^dat.ReadTarget | adapter.ReadTarget()
+	}
 	access, err := deviceAccess(op, adapter, privileges, dat.LocalAccess|remotePrivileges)
 	if err != nil {
 		return nil, err

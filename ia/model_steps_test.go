@@ -236,7 +236,7 @@ func (w *world) deliver(event device.Event) {
 	}
 	if target != nil {
 		target.exited = target.exited || event.Kind == device.TimewaitExit && target.final != 0
-		target.disturbed = target.disturbed || event.Kind == device.Disconnected && target.id.Record().Disconnects == 0
+		target.disturbed = target.disturbed || (event.Kind == device.Disconnected || event.Kind == device.Rejected) && target.id.Record().Disconnects == 0
 	}
 	before := len(w.dev.IDs())
 	w.dev.Raise(event)
@@ -254,7 +254,7 @@ func (w *world) strayEvent(e *endpoint) {
 		{Kind: device.RouteError, Err: syscall.EBUSY}, {Kind: device.RouteError, Err: syscall.EINVAL},
 		{Kind: device.Unreachable, Err: syscall.ETIMEDOUT}, {Kind: device.Unreachable},
 		{Kind: device.ConnectError, Err: syscall.EPERM}, {Kind: device.CallFailed, Err: syscall.ECONNREFUSED},
-		{Kind: device.Rejected, Reason: device.RejectNoListener}, {Kind: device.Rejected, PrivateData: []byte(applicationWord)},
+		{Kind: device.Rejected, Reason: device.RejectNoListener}, {Kind: device.Rejected, Reason: device.RejectConsumer, PrivateData: []byte(applicationWord)},
 		{Kind: device.Disconnected}, {Kind: device.Disconnected}, {Kind: device.TimewaitExit}, {Kind: device.TimewaitExit},
 		{Kind: device.QPError, Err: syscall.EIO},
 	})

@@ -53,6 +53,7 @@ func TestEventOutcomes(t *testing.T) {
 		"accept, rejected":       {accepting, device.Event{Kind: device.Rejected, Reason: 4}, openibcma.EventRejected, dat.AcceptCompletionError},
 		"accept, timed out":      {accepting, device.Event{Kind: device.Unreachable, Err: syscall.ETIMEDOUT}, openibcma.EventTimeout, dat.AcceptCompletionError},
 		"link down":              {connected, device.Event{Kind: device.PortDown}, openibcma.EventLinkDown, dat.Disconnected},
+		"stale, once connected":  {connected, device.Event{Kind: device.Rejected, Reason: 10}, openibcma.EventBroken, dat.Broken},
 		"queue pair error":       {connected, device.Event{Kind: device.QPError}, openibcma.EventBroken, dat.Broken},
 		"removal":                {connected, device.Event{Kind: device.DeviceRemoval}, openibcma.EventBroken, dat.Broken},
 	} {
@@ -185,13 +186,53 @@ func TestEventsOutsideTheirPhaseAreDropped(t *testing.T) {
 	onRig(t, func(t *testing.T, r *rig) {
 		connected(r)
 		for _, kind := range []device.EventKind{
-			device.Unreachable, device.ConnectError, device.Rejected, device.Established, device.AddrError, device.RouteError, device.TimewaitExit,
+			device.Unreachable, device.ConnectError, device.Established, device.AddrError, device.RouteError, device.TimewaitExit,
 		} {
 			r.raise(device.Event{Kind: kind, Err: syscall.ETIMEDOUT})
 		}
 		r.quiet()
 		assert.Equal(t, dat.StateConnected, r.ep.State())
 	})
+}
+
+func TestAcceptorThatClosesAtOnceIsADisconnect(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		connected(r)
+		r.raise(device.Event{Kind: device.Rejected, Reason: device.RejectConsumer})
+		assert.NoError(t, r.next(dat.Disconnected).Err)
+	})
+}
+
+func TestPostsThatRaceWithTheEndSaySo(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		send := func() error { return r.ep.PostSend(1, dat.CompletionDefault, r.memory) }
+		require.NotErrorIs(t, send(), dat.ErrDisconnected, "it has not connected yet")
+		connected(r)
+		r.dev.FailNext(scripted.PostSend, syscall.ENOTCONN)
+		refusals := []error{send()}
+		require.NoError(t, r.ep.Disconnect(dat.Graceful))
+		refusals = append(refusals, send())
+		r.raise(device.Event{Kind: device.Disconnected})
+		for _, err := range append(refusals, send(), r.ep.PostRecv(1, r.memory)) {
+			require.ErrorIs(t, err, dat.ErrDisconnected)
+			require.ErrorIs(t, err, dat.ErrInvalidState)
+		}
+	})
+}
+
+func TestReadTargetGetsWhatTheDeviceNeeds(t *testing.T) {
+	for caps, want := range map[device.Caps]dat.Privileges{0: dat.LocalWrite, device.CapReadNeedsRemoteWrite: dat.LocalWrite | dat.RemoteWrite} {
+		adapter, err := ia.OpenOn(scripted.New(device.IWARP, caps), ia.Config{})
+		require.NoError(t, err)
+		zone, err := adapter.NewPZ()
+		require.NoError(t, err)
+		region, err := zone.Register(make([]byte, 1), dat.ReadTarget)
+		require.NoError(t, err)
+		param, err := region.Query()
+		require.NoError(t, err)
+		assert.Equal(t, want, param.Privileges)
+		require.NoError(t, adapter.Close())
+	}
 }
 
 func TestFullBacklogRefuses(t *testing.T) {

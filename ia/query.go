@@ -70,7 +70,7 @@ type Attributes struct {
 	SRQResize bool
 	Timewait  bool // a connection has a timewait after its disconnect
 	// ReadNeedsRemoteWrite means that the local memory of an RDMA read must have
-	// dat.RemoteWrite too, as on iWARP hardware.
+	// dat.RemoteWrite too, as on iWARP hardware. dat.ReadTarget takes care of it.
 	ReadNeedsRemoteWrite bool
 }
 

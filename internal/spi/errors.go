@@ -43,7 +43,7 @@ var codes = []struct {
 	{syscall.EINVAL, dat.ErrInvalidParameter},
 	{syscall.EFAULT, dat.ErrInvalidParameter},
 	{syscall.EBUSY, dat.ErrInvalidState},
-	{syscall.ENOTCONN, dat.ErrInvalidState},
+	{dat.ErrDisconnected, dat.ErrInvalidState},
 	{syscall.EADDRINUSE, dat.ErrQualifierInUse},
 }
 
@@ -52,6 +52,10 @@ var codes = []struct {
 func Wrap(op string, err error) error {
 	if _, done := errors.AsType[*dat.Error](err); done || err == nil {
 		return err
+	}
+	// Soft iWARP refuses posts as soon as it knows, which is before the event.
+	if errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNRESET) {
+		err = fmt.Errorf("%w: %w", dat.ErrDisconnected, err)
 	}
 	for _, row := range codes {
 		if errors.Is(err, row.cause) {

@@ -120,3 +120,11 @@ func (a *Adapter) Require(op string, caps device.Caps, what string) error {
 	}
 	return Wrap(op, fmt.Errorf("device %s has no %s: %w", a.Attr.Name, what, errors.ErrUnsupported))
 }
+
+// ReadTarget returns the privileges that the local memory of an RDMA read needs.
+func (a *Adapter) ReadTarget() dat.Privileges {
+	if a.Attr.Caps.Has(device.CapReadNeedsRemoteWrite) {
+		return dat.LocalWrite | dat.RemoteWrite
+	}
+	return dat.LocalWrite
+}

@@ -43,8 +43,9 @@ var eventMap = []row{
 	{accepting, on(device.CallFailed), always, EventLocalFailure, dat.AcceptCompletionError},
 
 	{live, on(device.Disconnected), always, EventDisconnected, dat.Disconnected},
+	{live, on(device.Rejected), peerClosed, EventDisconnected, dat.Disconnected},
 	{live, on(device.PortDown), always, EventLinkDown, dat.Disconnected},
-	{live, on(device.QPError, transportFault), always, EventBroken, dat.Broken},
+	{live, on(device.QPError, device.Rejected, transportFault), always, EventBroken, dat.Broken},
 
 	{active | accepting | live, on(disconnectDone), always, EventDisconnected, dat.Disconnected},
 	{active | live, on(device.DeviceRemoval), always, EventBroken, dat.Broken},
@@ -99,6 +100,10 @@ func backlogFull(in *input) bool { return in.backlogFull }
 func hasData(in *input) bool {
 	return slices.ContainsFunc(in.PrivateData, func(b byte) bool { return b != 0 })
 }
+
+// peerClosed is how an acceptor that closes before its own ESTABLISHED looks to the
+// side that has had one. No DISCONNECTED follows a rejection.
+func peerClosed(in *input) bool { return in.Reason == device.RejectConsumer }
 
 func marked(w word) func(*input) bool {
 	return func(in *input) bool { return w.starts(in.PrivateData) }
