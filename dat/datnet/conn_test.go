@@ -54,7 +54,8 @@ func TestBothDirectionsAtOnce(t *testing.T) {
 				random := rand.New(rand.NewPCG(uint64(seed), 0))
 				for rest := want; len(rest) > 0; {
 					n, err := conn.Write(rest[:min(len(rest), 1+random.IntN(1<<random.IntN(15)))])
-					if rest = rest[n:]; !assert.NoError(t, err) {
+					if rest = rest[n:]; err != nil {
+						t.Error(err)
 						break
 					}
 				}
@@ -62,8 +63,8 @@ func TestBothDirectionsAtOnce(t *testing.T) {
 			})
 			running.Go(func() {
 				got, err := io.ReadAll(conn)
-				assert.NoError(t, err)
 				assert.True(t, bytes.Equal(want, got), "the bytes differ")
+				assert.NoError(t, err)
 			})
 		}
 		running.Wait()
@@ -80,7 +81,7 @@ func TestWriterStopsAtTheWindow(t *testing.T) {
 		}
 		require.NoError(t, writer.SetWriteDeadline(time.Now().Add(20*time.Millisecond)))
 		n, err := writer.Write([]byte("x"))
-		assert.True(t, requireOpError(t, err, "write", os.ErrDeadlineExceeded).Timeout())
+		requireOpError(t, err, "write", os.ErrDeadlineExceeded)
 		assert.Zero(t, n)
 
 		require.NoError(t, writer.Close(), "it must need neither the reader nor a deadline")
@@ -221,7 +222,7 @@ func TestClosingTheAdapter(t *testing.T) {
 		requireOpError(t, err, "read", syscall.ECONNRESET)
 		_, err = leftOpen.Read(got)
 		requireOpError(t, err, "read", syscall.ECONNABORTED)
-		assert.NoError(t, leftOpen.Close(), "it wrote nothing")
+		require.NoError(t, leftOpen.Close(), "it wrote nothing")
 		_, err = orphan.Accept()
 		assert.ErrorAs(t, err, new(dat.Return))
 	})

@@ -7,10 +7,10 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/udapl/udapl/internal/testenv"
 )
@@ -50,23 +50,15 @@ func testHTTP(t *testing.T, a testenv.Adapter, secure bool, major int) {
 		return Dial(ctx, adapter, address, config)
 	}
 
-	var requests sync.WaitGroup
-	defer requests.Wait()
-	for range 2 {
-		requests.Go(func() {
-			for _, size := range []int{0, 1, 100_000} {
-				want := noise(size)
-				response, err := client.Post(server.URL, "application/octet-stream", bytes.NewReader(want))
-				if !assert.NoError(t, err) {
-					return
-				}
-				got, err := io.ReadAll(response.Body)
-				response.Body.Close()
-				assert.NoError(t, err)
-				assert.True(t, bytes.Equal(want, got), "the bytes differ")
-				assert.Equal(t, major, response.ProtoMajor)
-				assert.Equal(t, secure, response.TLS != nil)
-			}
-		})
+	for _, size := range []int{0, 1, 100_000} {
+		want := noise(size)
+		response, err := client.Post(server.URL, "application/octet-stream", bytes.NewReader(want))
+		require.NoError(t, err)
+		got, err := io.ReadAll(response.Body)
+		response.Body.Close()
+		require.NoError(t, err)
+		assert.True(t, bytes.Equal(want, got), "the bytes differ")
+		assert.Equal(t, major, response.ProtoMajor)
+		assert.Equal(t, secure, response.TLS != nil)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"net"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -86,12 +87,12 @@ func write(t *testing.T, conn net.Conn, b []byte) {
 }
 
 // requireOpError checks that err is as package net would give it.
-func requireOpError(t *testing.T, err error, op string, cause error) *net.OpError {
+func requireOpError(t *testing.T, err error, op string, cause error) {
 	t.Helper()
 	require.ErrorIs(t, err, cause)
 	require.IsType(t, &net.OpError{}, err) //nolint:testifylint // Callers assert the type itself, without unwrapping.
 	var opError *net.OpError
 	require.ErrorAs(t, err, &opError)
 	require.Equal(t, op, opError.Op)
-	return opError
+	require.Equal(t, os.IsTimeout(cause), opError.Timeout())
 }
