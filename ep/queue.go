@@ -137,7 +137,8 @@ func (q *queue) failure(op dat.Op, status device.Status) dat.Status {
 }
 
 func (q *queue) reportFailure(s *slot, status dat.Status, out *spi.Events) *dat.Event {
-	event := out.Add(true)
+	// Close is about to remove the event, so only a shared buffer is worth a wake-up.
+	event := out.Add(!q.ep.member.Closed() || q.setup.SRQ != nil)
 	*event = dat.Event{Number: dat.DTOCompletion, EP: q.ep, Op: s.op, Cookie: s.cookie, Status: status, Err: status}
 	return event
 }

@@ -142,7 +142,8 @@ func (q *requestQueue) stage(op string, r *dat.Request, place uint32) error {
 	wr.NumSGE = uint16(len(sges) - len(q.sges))
 	s := slot{cookie: r.Cookie, length: length, op: r.Op}
 	s.flags, wr.Flags = q.signal(r.Flags)
-	if need == dat.LocalRead && length <= q.inline && length > 0 {
+	// Inline bytes are copied now, before the read that a fence waits for has filled them.
+	if need == dat.LocalRead && length <= q.inline && length > 0 && wr.Flags&device.SendFence == 0 {
 		wr.Flags |= device.SendInline
 	}
 	*q.at(place) = s
