@@ -174,3 +174,6 @@ func (p *Process) Signal(signal os.Signal) {
 		p.t.Fatalf("%v: %v", p.command, err)
 	}
 }
+
+// PID returns the process's identifier.
+func (p *Process) PID() int { return p.command.Process.Pid }

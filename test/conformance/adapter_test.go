@@ -138,7 +138,7 @@ func TestAdapterCountsItsObjects(t *testing.T) {
 func TestRegistration(t *testing.T) {
 	rig.Each(t, func(t *testing.T, h *rig.Host) {
 		refused(t, dat.ErrInvalidParameter, rig.Err(h.Zone.Register(nil, dat.LocalAccess)))
-		refused(t, dat.ErrInvalidParameter, rig.Err(h.Zone.Register(make([]byte, 8), 0x80)))
+		refused(t, dat.ErrInvalidParameter, rig.Err(h.Zone.Register(make([]byte, 8), 0x04)))
 
 		buf := make([]byte, 4099)[3:]
 		region, err := h.Zone.Register(buf, dat.LocalRead|dat.RemoteRead)

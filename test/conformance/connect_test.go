@@ -47,18 +47,21 @@ func TestConnectionPassesThroughItsStates(t *testing.T) {
 		refused(t, dat.ErrInvalidParameter, client.Disconnect(7))
 
 		require.NoError(t, client.Disconnect(dat.Graceful))
-		refused(t, dat.ErrInvalidState, client.PostSend(1, 0))
+		require.ErrorIs(t, client.PostSend(1, 0), dat.ErrDisconnected)
 		for _, end := range []*rig.End{client, server} {
 			end.Disconnected()
 			assert.Equal(t, dat.StateDisconnected, end.State())
 			refused(t, dat.ErrInvalidState, end.PostSend(1, 0))
 			refused(t, dat.ErrInvalidState, end.PostRecv(1))
+			require.ErrorIs(t, end.PostSend(1, 0), dat.ErrDisconnected)
+			require.ErrorIs(t, end.PostRecv(1), dat.ErrDisconnected)
 			require.NoError(t, end.Disconnect(dat.Graceful), "both sides may call it")
 			end.Empty()
 		}
 		busy()
 		require.NoError(t, client.Reset())
 		assert.Equal(t, dat.StateUnconnected, client.State())
+		require.NotErrorIs(t, client.PostSend(1, 0), dat.ErrDisconnected)
 	})
 }
 

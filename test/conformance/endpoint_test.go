@@ -83,7 +83,7 @@ func TestQueueWithoutAnEVDTakesNoWork(t *testing.T) {
 		refused(t, dat.ErrInvalidState, client.PostSend(1, 0))
 		refused(t, dat.ErrInvalidState, client.PostRecv(1))
 
-		source, sink := h.Data(100), h.Peer().Zeros(100)
+		source, sink := h.Data(100), h.Peer().Register(100, dat.ReadTarget)
 		server.Do(rig.Transfer(dat.OpRead, 1, source.Remote(), sink.All()))
 		same(t, source.Bytes(), sink.Bytes(), "it still serves its peer")
 	})

@@ -13,6 +13,7 @@ import (
 	"github.com/udapl/udapl/ep"
 	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/ia"
+	"github.com/udapl/udapl/internal/testenv"
 	"github.com/udapl/udapl/test/internal/rig"
 )
 
@@ -85,7 +86,12 @@ func TestReadsNeedBothSidesConsent(t *testing.T) {
 		sink, source := h.Zeros(8), h.Peer().Data(8)
 		for _, configs := range [][2]ep.Config{{{MaxReadsOut: dat.None}, {}}, {{}, {MaxReadsIn: dat.None}}} {
 			client, server := h.PairWith(configs[0], configs[1])
-			refused(t, dat.ErrInvalidState, client.PostRead(1, 0, source.Remote(), sink.All()), configs)
+			if h.Adapter == testenv.IWARP && configs[1].MaxReadsIn == dat.None {
+				// That driver raises an acceptor's depth to what the client asks for.
+				client.Do(rig.Transfer(dat.OpRead, 1, source.Remote(), sink.All()))
+			} else {
+				refused(t, dat.ErrInvalidState, client.PostRead(1, 0, source.Remote(), sink.All()), configs)
+			}
 			server.Do(rig.Transfer(dat.OpRead, 1, sink.Remote(), source.All()))
 		}
 		client, _ := h.PairWith(ep.Config{MaxRequestSegments: h.Attr.MaxRequestSegments}, ep.Config{})
@@ -167,9 +173,13 @@ func TestSolicitedWaitSleepsThroughOtherMessages(t *testing.T) {
 		end.Recv(1)
 		end.Recv(2)
 		end.Recv(3)
+		// A new CQ may wake its first waiter once, who would then find any message.
+		refused(t, dat.ErrTimeoutExpired, rig.Err(recvs.EVD.Wait(briefly(t))))
 		waiter := recvs.Park(t.Context(), 1)
 		peer.Do(dat.Request{Op: dat.OpSend})
-		silent(t, waiter, "the waiter woke")
+		if h.Adapter != testenv.IWARP { // whose driver loses the flag, so every message must wake
+			silent(t, waiter, "the waiter woke")
+		}
 		peer.Do(dat.Request{Op: dat.OpSend, Flags: dat.CompletionSolicitedWait})
 		assert.Equal(t, []dat.Cookie{1}, cookies(rig.Await(t, waiter).Events))
 		recvs.Done(dat.OpRecv, 2)

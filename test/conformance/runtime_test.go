@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"runtime"
+	"runtime/debug"
 	"runtime/pprof"
 	"slices"
 	"testing"
@@ -20,6 +21,9 @@ import (
 )
 
 func TestPostingAndCompletingAllocateNothing(t *testing.T) {
+	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("the race detector makes pools drop their items, so only a run without it can count")
+	}
 	rig.Each(t, func(t *testing.T, h *rig.Host) {
 		client, server := h.Pair()
 		local, remote := h.Data(256), h.Peer().Zeros(512)

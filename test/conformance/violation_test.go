@@ -141,7 +141,9 @@ func TestMessageLongerThanItsReceive(t *testing.T) {
 
 func TestMessageWaitsForAReceive(t *testing.T) {
 	rig.EachWith(t, ia.Config{Soft: ia.SoftConfig{ReceiveWait: testenv.Patience}}, func(t *testing.T, h *rig.Host) {
-		h.Need(h.Adapter != testenv.IWARP, "a wait for a receive, which Transport iWARP does not promise")
+		if h.Kernel() && h.Attr.Transport == ia.IWARP {
+			t.Skip("the Transport is iWARP, which ends the connection instead")
+		}
 		client, server := h.Pair()
 		message, inbox := h.Data(100), h.Peer().Zeros(100)
 		client.Send(1, message.All())

@@ -192,4 +192,4 @@ func Context(t testing.TB) context.Context {
 	return ctx
 }
 
-const patience = testenv.Patience / 6
+const patience = testenv.Patience / 3

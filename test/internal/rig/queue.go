@@ -55,7 +55,14 @@ func (q Queue) Completed(op dat.Op, cookie dat.Cookie, status dat.Status) dat.Ev
 		want.Err = status
 	}
 	event := q.Next()
-	require.Equal(q.t, Describe(want), Describe(event))
+	if Describe(event) != Describe(want) {
+		q.t.Errorf("want %s, got %s", Describe(want), Describe(event))
+		if event.Status == dat.StatusFlushed {
+			_, final := q.UntilFinal()
+			q.t.Logf("the connection ended with %s", Describe(final))
+		}
+		q.t.FailNow()
+	}
 	return event
 }
 
