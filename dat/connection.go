@@ -35,11 +35,12 @@ type TransportOptions struct {
 	// AckTimeout is how long each try waits, rounded up to 4.096 µs times a power
 	// of two. The default is the path's own.
 	AckTimeout time.Duration
-	// TOS is the IP type of service. The default is the provider's.
+	// TOS is the IP type of service. Zero takes the provider's.
 	TOS uint8
 	// Keepalive, if positive, probes the peer at this interval, and reports
 	// [Broken] when it has gone. On iWARP a peer counts as gone when nothing
-	// completes for a whole interval, so allow for the longest transfer.
+	// completes for a whole interval, so allow for the longest transfer, and keep
+	// receives posted on both sides: a message that lacks one holds up the probe.
 	Keepalive time.Duration
 }
 

@@ -99,7 +99,7 @@ const (
 func (n EventNumber) Final() bool { return n > Established && n <= Unreachable }
 
 // Streams is the set of event streams that an EVD takes.
-type Streams uint16
+type Streams uint32
 
 // The streams.
 const (

@@ -7,7 +7,7 @@ import (
 )
 
 // Privileges say what may be done to registered memory.
-type Privileges uint8
+type Privileges uint32
 
 // The privileges.
 const (
@@ -19,7 +19,7 @@ const (
 
 	// ReadTarget, which is not DAT's, registers memory that RDMA reads will fill, on
 	// any device. It grants LocalWrite and, on iWARP hardware, RemoteWrite.
-	ReadTarget Privileges = 0x80
+	ReadTarget Privileges = 0x10000
 
 	// LocalAccess is for memory that is both sent from and received into.
 	LocalAccess = LocalRead | LocalWrite

@@ -155,7 +155,7 @@ func (f CompletionFlags) String() string { return flagNames(completionNames, f) 
 // String returns DAT's names for the privileges in p, joined by "|".
 func (p Privileges) String() string { return flagNames(privilegeNames, p) }
 
-type number interface{ ~uint8 | ~uint16 | ~uint32 }
+type number interface{ ~uint8 | ~uint32 }
 
 func name[T number](names map[T]string, value T) string {
 	if text, ok := names[value]; ok {

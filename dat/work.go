@@ -40,13 +40,15 @@ const (
 )
 
 // CompletionFlags qualify a request.
-type CompletionFlags uint8
+type CompletionFlags uint32
 
 const (
 	// CompletionDefault asks for a completion that wakes a waiter.
 	CompletionDefault CompletionFlags = 0x00
-	// CompletionSuppress asks for no completion on success, which is faster. The
-	// next completion on the queue shows that this request is done too.
+	// CompletionSuppress asks for no completion on success, which is faster. A later
+	// successful completion on the queue shows that this request succeeded too, and
+	// nothing else does. Leave the flag off now and then, to have an event to wait
+	// for when the queue is full.
 	CompletionSuppress CompletionFlags = 0x01
 	// CompletionSolicitedWait wakes a receiver that waits for solicited messages only.
 	CompletionSolicitedWait CompletionFlags = 0x02

@@ -24,6 +24,7 @@ type attempt struct {
 	active      bool
 	established bool
 	link        *link
+	arrivals    uint64    // messages received, at the last keepalive
 	linkUsed    bool      // the provider has had it
 	releasedAt  time.Time // zero if the endpoint's close cut timewait short
 }
@@ -136,8 +137,8 @@ func (a *attempt) dropQP(work fate) {
 	if err := errors.Join(stopErr, l.QP.Destroy()); err != nil {
 		e.adapter.Log.Warn("could not free a queue pair", "error", err)
 	}
-	e.requests.detach()
-	e.recvs.detach(work)
+	e.mark(e.requests.home, e.requests.detach())
+	e.mark(e.recvs.home, e.recvs.detach(work))
 }
 
 func (a *attempt) Mutex() *sync.Mutex { return &a.ep.mu }
@@ -171,7 +172,12 @@ func (a *attempt) Health() spi.Health {
 
 func (a *attempt) Quiesce() int { return a.ep.requests.quiesce() }
 
-func (a *attempt) Probe(opcode device.Opcode) bool { return a.ep.requests.keepalive(opcode) }
+func (a *attempt) Probe(opcode device.Opcode) bool {
+	arrived := a.ep.recvs.arrivals()
+	heard := arrived != a.arrivals
+	a.arrivals = arrived
+	return a.ep.requests.keepalive(opcode) || heard
+}
 
 func (a *attempt) Established(privateData []byte, readsOut int) {
 	e := a.ep
@@ -179,13 +185,13 @@ func (a *attempt) Established(privateData []byte, readsOut int) {
 	e.state = dat.StateConnected
 	e.connects++
 	e.requests.open(readsOut)
-	e.setup.connectionEVD.Post(dat.Event{Number: dat.Established, EP: e, PrivateData: privateData})
+	e.report(e.setup.connectionEVD, dat.Event{Number: dat.Established, PrivateData: privateData})
 	e.requests.ungate()
 	e.recvs.established()
 }
 
 func (a *attempt) Faulted(cause error) {
-	a.ep.adapter.Async.Post(dat.Event{Number: dat.AsyncEPBroken, EP: a.ep, Err: cause})
+	a.ep.report(a.ep.adapter.Async, dat.Event{Number: dat.AsyncEPBroken, Err: cause})
 }
 
 func (a *attempt) Ended(final dat.Event) {
@@ -201,15 +207,14 @@ func (a *attempt) Ended(final dat.Event) {
 	if a.link != nil {
 		a.dropQP(flushWork)
 	} else {
-		e.recvs.flushUnattached()
+		e.mark(e.recvs.home, e.recvs.flushUnattached())
 	}
 	e.state = dat.StateDisconnected
 	if a.established {
 		e.disconnects++
 	}
 	if !e.closed {
-		final.EP = e
-		e.setup.connectionEVD.Post(final)
+		e.report(e.setup.connectionEVD, final)
 	}
 }
 

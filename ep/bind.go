@@ -72,8 +72,7 @@ func (q *requestQueue) finishBind(s *slot, status dat.Status, out *spi.Events) {
 	bind.settle(ok)
 	switch {
 	case !ok:
-		event := q.reportFailure(s, status, out)
-		event.Number, event.Source = dat.RMRBindCompletion, bind.rmr
+		q.reportFailure(s, status, bind.rmr, out)
 	case s.flags&suppressed == 0:
 		*out.Add(s.flags&quiet == 0) = dat.Event{Number: dat.RMRBindCompletion, EP: q.ep, Op: s.op, Cookie: s.cookie, Source: bind.rmr}
 	}

@@ -161,8 +161,9 @@ func (e *EP) Accept(request dat.CR, options AcceptOptions) error {
 // answers, unless a fault comes first.
 //
 // [dat.Graceful] takes no more requests, and first delivers those that are
-// posted. [dat.Abrupt] flushes them, and can cut a graceful disconnect short. On a
-// disconnected endpoint the call does nothing, so both sides may make it.
+// posted, for as long as the peer will take them. [dat.Abrupt] flushes them, and can
+// cut a graceful disconnect short. On a disconnected endpoint the call does nothing,
+// so both sides may make it.
 func (e *EP) Disconnect(flags dat.CloseFlags) error {
 	const op = "ep.Disconnect"
 	if flags != dat.Abrupt && flags != dat.Graceful {

@@ -25,7 +25,7 @@ import (
 
 type node = handle.Node
 
-// EP is an endpoint, and a [dat.Handle]. Its states are drawn at [dat.EPState].
+// EP is an endpoint. As a [dat.Handle] it has a consumer context. Its states are drawn at [dat.EPState].
 type EP struct {
 	node
 	member  handle.Member
@@ -40,6 +40,8 @@ type EP struct {
 	setup       *setup
 	latest      *attempt   // nil before the first
 	unreleased  []*attempt // the live one, and those in timewait
+	marks       []mark
+	watermarked bool // it has ever had a soft watermark
 	connects    uint64
 	disconnects uint64
 
@@ -63,6 +65,12 @@ func New(zone dat.PZ, config Config) (*EP, error) {
 		return nil, spi.Wrap(op, err)
 	}
 	return e, nil
+}
+
+// Of returns the endpoint of an event, or nil if it has none.
+func Of(event dat.Event) *EP {
+	e, _ := event.EP.(*EP)
+	return e
 }
 
 // apply needs both queues' locks, once others can see e.
@@ -90,28 +98,6 @@ func (e *EP) destroy() error {
 	e.recvs.refuse(handle.ErrClosed)
 	e.purge(e.setup.dispatchers())
 	return nil
-}
-
-// purge removes the endpoint's events from some of its EVDs.
-func (e *EP) purge(evds []spi.Dispatcher) {
-	if e.latest == nil {
-		return
-	}
-	for _, d := range evds {
-		d.Update(func(events *spi.Events) {
-			events.Filter(func(event *dat.Event) bool {
-				if event.EP != dat.EP(e) {
-					return true
-				}
-				// A shared buffer is not the endpoint's to lose.
-				srq, shared := event.Source.(*SRQ)
-				if shared {
-					*event = srq.giveBack(event.Cookie, d)
-				}
-				return shared
-			})
-		})
-	}
 }
 
 // Modify replaces the endpoint's zone and settings; start from [EP.Query]. It is
@@ -194,7 +180,8 @@ func (e *EP) expect(op string, states ...dat.EPState) error {
 
 // Param describes an endpoint.
 type Param struct {
-	// Config holds the settings in force, with no default left as zero.
+	// Config holds the settings in force, with no default left as zero. The peer
+	// may have lowered the read depths.
 	Config
 	Zone  dat.PZ
 	State dat.EPState

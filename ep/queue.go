@@ -136,11 +136,15 @@ func (q *queue) failure(op dat.Op, status device.Status) dat.Status {
 	return mapped
 }
 
-func (q *queue) reportFailure(s *slot, status dat.Status, out *spi.Events) *dat.Event {
-	// Close is about to remove the event, so only a shared buffer is worth a wake-up.
-	event := out.Add(!q.ep.member.Closed() || q.setup.SRQ != nil)
-	*event = dat.Event{Number: dat.DTOCompletion, EP: q.ep, Op: s.op, Cookie: s.cookie, Status: status, Err: status}
-	return event
+func (q *queue) reportFailure(s *slot, status dat.Status, source dat.Handle, out *spi.Events) {
+	event := dat.Event{Number: dat.DTOCompletion, EP: q.ep, Op: s.op, Cookie: s.cookie, Status: status, Err: status, Source: source}
+	if s.op == dat.OpBind {
+		event.Number = dat.RMRBindCompletion
+	}
+	// Close would remove it again, but only after it had woken someone.
+	if _, shared := source.(*SRQ); shared || !q.ep.member.Closed() {
+		*out.Add(true) = event
+	}
 }
 
 func datStatus(status device.Status) dat.Status {

@@ -118,7 +118,7 @@ func (q *recvQueue) Retire(c *device.Completion, out *spi.Events) {
 	}
 	if srq := q.setup.SRQ; srq != nil {
 		if s, ok := srq.take(c.ID); ok {
-			q.report(&s, c, out).Source = srq
+			q.report(&s, c, srq, out)
 		}
 		return
 	}
@@ -127,18 +127,19 @@ func (q *recvQueue) Retire(c *device.Completion, out *spi.Events) {
 		return
 	}
 	for ; tail != place; tail++ {
-		q.reportFailure(q.at(tail), dat.StatusFlushed, out)
+		q.reportFailure(q.at(tail), dat.StatusFlushed, nil, out)
 	}
-	q.report(q.at(place), c, out)
+	q.report(q.at(place), c, nil, out)
 	q.tail.Store(place + 1)
 }
 
-func (q *recvQueue) report(s *slot, c *device.Completion, out *spi.Events) *dat.Event {
+func (q *recvQueue) report(s *slot, c *device.Completion, source dat.Handle, out *spi.Events) {
 	if c.Status != device.StatusSuccess {
-		return q.reportFailure(s, q.failure(s.op, c.Status), out)
+		q.reportFailure(s, q.failure(s.op, c.Status), source, out)
+		return
 	}
 	event := out.Add(true)
-	event.Number, event.EP = dat.DTOCompletion, q.ep
+	event.Number, event.EP, event.Source = dat.DTOCompletion, q.ep, source
 	event.Op, event.Cookie, event.Length = dat.OpRecv, s.cookie, int(c.Length)
 	tally := &q.received
 	switch c.Kind {
@@ -156,18 +157,17 @@ func (q *recvQueue) report(s *slot, c *device.Completion, out *spi.Events) *dat.
 		q.water.unclaimed = append(q.water.unclaimed, out.Last())
 		q.checkWater(out)
 	}
-	return event
 }
 
-func (q *recvQueue) detach(work fate) {
+func (q *recvQueue) detach(work fate) (last spi.Serial) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.home.Detach(q.tag, func(out *spi.Events) {
+	last = q.home.Detach(q.tag, func(out *spi.Events) {
 		// No connection came of it, so what was held is not delivered.
 		if srq := q.setup.SRQ; srq != nil {
 			for _, c := range q.held {
 				if s, ok := srq.take(c.ID); ok {
-					q.reportFailure(&s, dat.StatusFlushed, out).Source = srq
+					q.reportFailure(&s, dat.StatusFlushed, srq, out)
 				}
 			}
 		}
@@ -179,23 +179,34 @@ func (q *recvQueue) detach(work fate) {
 		q.home.Demand(-1)
 	}
 	q.link, q.held, q.water = nil, nil, watermarks{}
+	return last
 }
 
 // flushUnattached flushes after a redirect that could not make its queue pair.
-func (q *recvQueue) flushUnattached() {
+func (q *recvQueue) flushUnattached() (last spi.Serial) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.home.Update(q.flush)
+	q.home.Update(func(out *spi.Events) {
+		q.flush(out)
+		last = out.Last()
+	})
+	return last
 }
 
 // flush needs mu and the EVD's lock.
 func (q *recvQueue) flush(out *spi.Events) {
 	head := q.head.Load()
 	for place := q.tail.Load(); place != head; place++ {
-		q.reportFailure(q.at(place), dat.StatusFlushed, out)
+		q.reportFailure(q.at(place), dat.StatusFlushed, nil, out)
 	}
 	q.tail.Store(head)
 	q.connected, q.wrs, q.sges = false, nil, nil
+}
+
+// arrivals returns how many receives have ever succeeded. It needs the endpoint's lock.
+func (q *recvQueue) arrivals() (n uint64) {
+	q.home.Update(func(*spi.Events) { n = q.received.Ops + q.receivedImmediate.Ops })
+	return n
 }
 
 func (q *recvQueue) describe(param *Param) {

@@ -122,6 +122,8 @@ func (q *requestQueue) stage(op string, r *dat.Request, place uint32) error {
 	switch {
 	case r.Flags&^allFlags != 0:
 		return unknownFlags(op, r.Flags)
+	case r.Immediate != 0 && r.Op != dat.OpWriteImmediate, r.Invalidate != 0 && r.Op != dat.OpSend:
+		return spi.Refuse(op, dat.ErrInvalidParameter, "Immediate goes only with OpWriteImmediate, and Invalidate only with OpSend")
 	case r.Op == dat.OpSend && r.Invalidate == 0:
 		wr.Opcode = device.OpSend
 	case r.Op == dat.OpWrite:

@@ -57,18 +57,18 @@ func (q *requestQueue) abandon(s *slot, status dat.Status, out *spi.Events) {
 	case s.op == dat.OpBind:
 		q.finishBind(s, status, out)
 	default:
-		q.reportFailure(s, status, out)
+		q.reportFailure(s, status, nil, out)
 	}
 }
 
 // detach always flushes: before a connection the queue has nothing to keep.
-func (q *requestQueue) detach() {
+func (q *requestQueue) detach() (last spi.Serial) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.probe.demanding {
 		q.home.Demand(-1)
 	}
-	q.home.Detach(q.tag, func(out *spi.Events) {
+	last = q.home.Detach(q.tag, func(out *spi.Events) {
 		head := q.head.Load()
 		for place := q.tail.Load(); place != head; place++ {
 			q.passOver(q.at(place), out)
@@ -76,4 +76,5 @@ func (q *requestQueue) detach() {
 		q.tail.Store(head)
 	})
 	q.link, q.probe = nil, probeState{}
+	return last
 }

@@ -22,7 +22,8 @@ type SRQConfig struct {
 	MaxRecvSegments int
 }
 
-// SRQ is a shared receive queue, and a [dat.Handle]. A message to any endpoint
+// SRQ is a shared receive queue, and a [dat.Handle] with a consumer context.
+// A message to any endpoint
 // whose [Config] names it takes one of its receives, and completes on that
 // endpoint's receive EVD. The receives outlive every connection.
 type SRQ struct {

@@ -23,6 +23,7 @@ func (q *recvQueue) markWater() {
 	if !was && !set {
 		return
 	}
+	q.ep.watermarked = q.ep.watermarked || soft > 0
 	q.home.Update(func(out *spi.Events) {
 		q.water = watermarks{set: set, soft: soft, hard: hard, unclaimed: out.Find(q.isMessage)}
 		q.checkWater(out)

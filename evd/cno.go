@@ -11,7 +11,8 @@ import (
 	"github.com/udapl/udapl/internal/spi"
 )
 
-// CNO is a consumer notification object, and a [dat.Handle]. It tells which of
+// CNO is a consumer notification object, and a [dat.Handle] with a consumer context.
+// It tells which of
 // its EVDs to dequeue from, and consumes no event itself.
 //
 // An EVD keeps its CNO triggered from the arrival of an event until it is empty,

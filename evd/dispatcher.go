@@ -25,17 +25,18 @@ func (d *dispatcher) Length() int {
 	return d.length
 }
 
-func (d *dispatcher) Post(event dat.Event) {
-	d.Update(func(*spi.Events) { (*EVD)(d).add(event) })
+func (d *dispatcher) Post(event dat.Event) (serial spi.Serial) {
+	d.Update(func(events *spi.Events) {
+		(*EVD)(d).add(event)
+		serial = events.Last()
+	})
+	return serial
 }
 
 func (d *dispatcher) Update(change func(*spi.Events)) {
 	e := (*EVD)(d)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed {
-		return
-	}
 	e.drain()
 	if change != nil {
 		change(&e.events)
@@ -66,17 +67,19 @@ func (d *dispatcher) Attach(sink spi.Sink, shared device.QP) (tag spi.Tag) {
 	return tag
 }
 
-func (d *dispatcher) Detach(tag spi.Tag, last func(*spi.Events)) {
+func (d *dispatcher) Detach(tag spi.Tag, last func(*spi.Events)) (newest spi.Serial) {
 	d.Update(func(events *spi.Events) {
 		d.routes.remove(tag)
 		last(events)
+		newest = events.Last()
 	})
+	return newest
 }
 
 // add queues an event that did not come from the CQ.
 func (e *EVD) add(event dat.Event) {
 	// Nobody has to read the asynchronous EVD, so it must not grow for ever.
-	droppable := event.Number == dat.AsyncEVDOverflow || event.Number == dat.AsyncEPBroken
+	droppable := event.Number == dat.AsyncEVDOverflow && event.Source != dat.Handle(e) || event.Number == dat.AsyncEPBroken
 	if !droppable || e.events.Len() < e.length {
 		*e.events.Add(true) = event
 	}
@@ -138,6 +141,10 @@ func (e *EVD) overflow() {
 // settle follows every change to the queue, before the lock is let go: it tells
 // whoever should know.
 func (e *EVD) settle() {
+	if e.closed {
+		e.events.Discard()
+		return
+	}
 	if e.events.Len() > e.length {
 		e.overflow()
 	} else {

@@ -46,7 +46,7 @@ type Config struct {
 
 type node = handle.Node
 
-// EVD is an event dispatcher, and a [dat.Handle].
+// EVD is an event dispatcher. As a [dat.Handle] it has a consumer context.
 type EVD struct {
 	node
 	member        handle.Member
@@ -115,6 +115,7 @@ func New(adapter dat.IA, config Config) (*EVD, error) {
 	}
 	e.changed.L = &e.mu
 	handle.SetInner(e, (*dispatcher)(e))
+	e.member.BeforeClear = e.abort
 	if err := inner.Tree.Join(&e.member, handle.EVD, func() error { return nil }, e.destroy, uses...); err != nil {
 		return nil, spi.Wrap(op, err)
 	}
@@ -124,14 +125,29 @@ func New(adapter dat.IA, config Config) (*EVD, error) {
 // Close frees the EVD and discards its events; a waiter gets [dat.ErrAbort]. It
 // fails with [dat.ErrInvalidState] while an endpoint or a service point uses the
 // EVD, and for the adapter's asynchronous one.
-func (e *EVD) Close() error { return spi.Wrap("evd.Close", e.member.Close()) }
+func (e *EVD) Close() error {
+	const op = "evd.Close"
+	if !e.member.Closed() && e.adapter != nil && e.adapter.Async == (*dispatcher)(e) {
+		return spi.Refuse(op, dat.ErrInvalidState, "the asynchronous EVD closes only with its adapter")
+	}
+	return spi.Wrap(op, e.member.Close())
+}
 
-func (e *EVD) destroy() error {
+// abort ends waits and keeps the queue empty from now on. An adapter's close does
+// this first, so that its endpoints have no events to search for.
+func (e *EVD) abort() {
 	e.mu.Lock()
+	defer e.mu.Unlock()
 	e.closed = true
-	e.events = spi.Events{}
+	e.events.Discard()
+	e.setTriggered(false)
 	e.wakeWaiter()
 	e.steerPump()
+}
+
+func (e *EVD) destroy() error {
+	e.abort()
+	e.mu.Lock()
 	for e.waiter.present || e.pumping {
 		e.changed.Wait()
 	}
@@ -139,7 +155,6 @@ func (e *EVD) destroy() error {
 	if e.watchdog != nil {
 		e.watchdog.Stop()
 	}
-	e.setTriggered(false)
 	cq := e.cq
 	e.cq, e.cno, e.watched = nil, nil, nil
 	e.mu.Unlock()

@@ -20,7 +20,7 @@ import (
 
 type node = handle.Node
 
-// IA is an open interface adapter, and a [dat.Handle].
+// IA is an open interface adapter. As a [dat.Handle] it has a consumer context.
 type IA struct {
 	node
 	inner    spi.Adapter
@@ -42,9 +42,8 @@ func start(name string, dev device.Device, config Config) (*IA, error) {
 		return nil, errors.Join(err, dev.Close())
 	}
 	a.inner.Async, _ = handle.Inner[spi.Dispatcher](a.async)
-	_ = a.inner.Async.Member().Hold() // it is open, and only the adapter closes it
 
-	provider, _ := handle.Inner[spi.Provider](config.Provider)
+	provider, _ := handle.Inner[spi.Provider](config.Provider) // resolve has checked it
 	if a.inner.CM, err = provider.Start(dev, config.Logger, a.report); err != nil {
 		return nil, spi.Refuse(opOpen, dat.ErrInvalidParameter, "%w", errors.Join(err, dev.Close()))
 	}
@@ -82,8 +81,9 @@ func (a *IA) Name() string { return a.name }
 func (a *IA) Addr() netip.Addr { return a.inner.Attr.Addr }
 
 // AsyncEVD returns the EVD for errors and warnings that belong to no operation,
-// such as [dat.AsyncIACatastrophic]. It need not be read, and is closed with the
-// adapter. It takes every stream, so a program can have all of its events there.
+// such as [dat.AsyncIACatastrophic]. It is closed with the adapter. It need not be
+// read: when full, it drops [dat.AsyncEPBroken] and the overflows of other EVDs, and
+// nothing else. It takes every stream, so a program can have all of its events there.
 func (a *IA) AsyncEVD() *evd.EVD { return a.async }
 
 // Close is DAT's abrupt close. It closes everything that was made from the adapter,

@@ -36,7 +36,8 @@ type Template struct {
 	Config ep.Config
 }
 
-// ServicePoint listens for connection requests, and is a [dat.Handle].
+// ServicePoint listens for connection requests, and is a [dat.Handle] with a
+// consumer context.
 type ServicePoint struct {
 	node
 	member   handle.Member

@@ -192,3 +192,48 @@ func TestAsynchronousErrors(t *testing.T) {
 		next(dat.AsyncIACatastrophic, r.adapter)
 	})
 }
+
+func TestCrossingGracefulDisconnectsStillDeliver(t *testing.T) {
+	for _, last := range []device.Status{device.StatusSuccess, device.StatusRetryExceeded} {
+		onRig(t, func(t *testing.T, r *rig) {
+			r.separate()
+			connected(r)
+			for cookie := range dat.Cookie(2) {
+				require.NoError(t, r.ep.PostSend(cookie, dat.CompletionDefault, r.memory))
+			}
+			require.NoError(t, r.ep.Disconnect(dat.Graceful))
+			r.raise(device.Event{Kind: device.Disconnected})
+			for _, status := range []device.Status{device.StatusSuccess, last} {
+				r.quiet()
+				assert.Zero(t, r.id().Record().Disconnects)
+				r.qp().CompleteSend(status)
+			}
+			assert.NoError(t, r.next(dat.Disconnected).Err)
+		})
+	}
+}
+
+func TestFaultAfterTheDisconnectRequestIsReported(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		r.separate()
+		require.NoError(t, r.ep.PostRecv(1, r.memory))
+		connected(r)
+		require.NoError(t, r.ep.Disconnect(dat.Graceful))
+		r.qp().CompleteRecv(device.StatusLocalLength)
+		r.raise(device.Event{Kind: device.Disconnected})
+		assert.ErrorIs(t, r.failure(dat.Broken), dat.StatusLocalLength)
+	})
+}
+
+func TestMessagesAreSignsOfLife(t *testing.T) {
+	onRigWith(t, device.IWARP, openibcma.Config{}, func(t *testing.T, r *rig) {
+		r.separate()
+		r.establish(ep.ConnectOptions{Transport: dat.TransportOptions{Keepalive: time.Second}})
+		for range 5 {
+			require.NoError(t, r.ep.PostRecv(1, r.memory))
+			r.qp().CompleteRecv(device.StatusSuccess)
+			time.Sleep(time.Second)
+			r.quiet()
+		}
+	})
+}

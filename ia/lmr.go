@@ -9,7 +9,8 @@ import (
 
 const remotePrivileges = dat.RemoteRead | dat.RemoteWrite | dat.RemoteAtomic
 
-// LMR is a local memory region, and a [dat.Handle]: a slice that the device may use.
+// LMR is a local memory region, and a [dat.Handle] with a consumer context. It is
+// a slice that the device may use.
 type LMR struct {
 	node
 	inner spi.Region

@@ -144,7 +144,7 @@ func runSchedule(t *testing.T, seed uint64, seen map[dat.EventNumber]int) {
 func (w *world) open() {
 	w.dev = scripted.New(device.IWARP, 0)
 	if w.timewait = w.chance(2); w.timewait {
-		w.dev = scripted.New(device.InfiniBand, device.CapTimewait|device.CapSilentFaults)
+		w.dev = scripted.New(device.InfiniBand, device.CapTimewait|device.CapSilentFaults|device.CapLateAnswer)
 	}
 	var err error
 	w.adapter, err = ia.OpenOn(w.dev, ia.Config{})

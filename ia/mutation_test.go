@@ -21,7 +21,7 @@ func TestModelCatchesBrokenRules(t *testing.T) {
 		{"error state before the request", provider + "conn.go", `c.m.note("disconnecting", c.id.Disconnect())`, ``, "stopped before the peer was told"},
 		{"no bound on the answer", provider + "live.go", `c.deadline.set(c, c.m.config.DisconnectTimeout, done)`, `c.deadline.stop()`, "never ended"},
 		{"graceful does not drain", provider + "live.go", `case outstanding == 0:`, `case outstanding >= 0:`, "overtook a posted send"},
-		{"two final events", "../ep/attempt.go", `final.EP = e`, `final.EP = e; e.setup.connectionEVD.Post(final)`, "after the final one"},
+		{"two final events", "../ep/attempt.go", `e.report(e.setup.connectionEVD, final)`, `for range 2 { e.report(e.setup.connectionEVD, final) }`, "after the final one"},
 		{"no flush", "../ep/attempt.go", `a.dropQP(flushWork)`, `a.dropQP(keepWork)`, "no completion before the final event"},
 		{"completion before Established", "../ep/queue.go", `q.gated, q.held, q.failed = true,`, `q.gated, q.held, q.failed = false,`, "before Established"},
 		{"timewait skipped", provider + "conn.go", `if wasLive && c.m.attr.Caps.Has(device.CapTimewait)`, `if false && c.m.attr.Caps.Has(device.CapTimewait)`, "no TIMEWAIT_EXIT"},

@@ -3,16 +3,19 @@ package ia
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math"
 	"os"
 	"time"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/device/soft"
 	"github.com/udapl/udapl/internal/device/verbs"
 	"github.com/udapl/udapl/internal/env"
+	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/registry"
 	"github.com/udapl/udapl/internal/spi"
 	"github.com/udapl/udapl/provider/openibcma"
@@ -45,14 +48,15 @@ type SoftConfig struct {
 	// NoCRC stops asking for CRC32C on each frame. It is still used if the peer asks.
 	NoCRC bool
 	// ReceiveWait is how long a message waits for a receive to be posted, before the
-	// connection is broken.
+	// connection is broken; 5 seconds by default.
 	ReceiveWait time.Duration
 	// PeerTimeout is how long a peer may be gone, or not read, before the connection
-	// is broken.
+	// is broken; 30 seconds by default.
 	PeerTimeout time.Duration
-	// HandshakeTimeout is how long an incoming TCP connection has to make its request.
+	// HandshakeTimeout is how long an incoming TCP connection has to make its
+	// request; 10 seconds by default.
 	HandshakeTimeout time.Duration
-	// MaxHandshakes is how many of them may be doing so at once.
+	// MaxHandshakes is how many of them may be doing so at once; 1024 by default.
 	MaxHandshakes int
 }
 
@@ -100,6 +104,9 @@ func (c Config) resolve() (Config, error) {
 	if s := c.Soft; s.ReceiveWait < 0 || s.PeerTimeout < 0 || s.HandshakeTimeout < 0 || s.MaxHandshakes < 0 {
 		return c, errors.New("a setting in Config.Soft is negative; use 0 for its default")
 	}
+	if c.AsyncLength < 0 || c.AsyncLength > evd.MaxLength {
+		return c, fmt.Errorf("Config.AsyncLength is %d; use 1 to %d, or 0 for the default", c.AsyncLength, evd.MaxLength)
+	}
 	if c.MaxInline < dat.None {
 		return c, errors.New("Config.MaxInline is negative; use dat.None for no inline data, or 0 for the default")
 	}
@@ -111,6 +118,9 @@ func (c Config) resolve() (Config, error) {
 	}
 	if c.Provider == nil {
 		c.Provider = openibcma.New(openibcma.Config{})
+	}
+	if _, ok := handle.Inner[spi.Provider](c.Provider); !ok {
+		return c, errors.New("Config.Provider is not a provider; use openibcma.New, or leave it nil")
 	}
 	return c, errors.Join(inlineErr, debugErr)
 }

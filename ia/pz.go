@@ -6,7 +6,8 @@ import (
 	"github.com/udapl/udapl/internal/spi"
 )
 
-// PZ is a protection zone, and a [dat.Handle]. An endpoint, and its peer, can use
+// PZ is a protection zone, and a [dat.Handle] with a consumer context.
+// An endpoint, and its peer, can use
 // only the memory that is registered in the endpoint's zone.
 type PZ struct {
 	node

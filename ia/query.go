@@ -85,7 +85,7 @@ type Counters struct {
 	// The EVDs include the asynchronous one.
 	PZs, LMRs, RMRs, EVDs, CNOs, EPs, SRQs, ServicePoints Census
 	// Requests counts the connection requests reported, and Refused those of them
-	// that ended without being accepted.
+	// that were not accepted. One that is handed off counts as refused, and as a new one.
 	Requests, Refused uint64
 	// AsyncErrors counts the faults of the device itself and of its queues.
 	AsyncErrors uint64

@@ -42,7 +42,7 @@ func onRig(t *testing.T, test func(t *testing.T, r *rig)) {
 
 func onRigWith(t *testing.T, transport device.Transport, config openibcma.Config, test func(t *testing.T, r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, dev: scripted.New(transport, device.CapTimewait|device.CapSilentFaults)}
+		r := &rig{t: t, dev: scripted.New(transport, device.CapTimewait|device.CapSilentFaults|device.CapLateAnswer)}
 		var err error
 		r.adapter, err = ia.OpenOn(r.dev, ia.Config{Provider: openibcma.New(config)})
 		require.NoError(t, err)

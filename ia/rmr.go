@@ -15,7 +15,8 @@ type RMRConfig struct {
 	Scope dat.RMRScope
 }
 
-// RMR is a remote memory region, and a [dat.Handle]: a window through which a peer
+// RMR is a remote memory region, and a [dat.Handle] with a consumer context. It is
+// a window through which a peer
 // reaches part of an LMR. An endpoint's PostBind opens, moves and shuts it, far
 // more cheaply than memory is registered, and each binding has a key of its own.
 type RMR struct {

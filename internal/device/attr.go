@@ -33,6 +33,10 @@ const (
 	// CapReadNeedsRemoteWrite means that the local buffer of an RDMA read needs
 	// [AccessRemoteWrite], as on iWARP hardware.
 	CapReadNeedsRemoteWrite
+	// CapLateAnswer means that posted sends and writes go on after the peer's
+	// [Disconnected], until this side's Disconnect. One that cannot is completed with
+	// a failure, or as flushed.
+	CapLateAnswer
 )
 
 // Has reports whether c holds all of want.

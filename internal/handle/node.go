@@ -36,7 +36,7 @@ func SetInner(h Sealed, inner any) { h.node().inner = inner }
 // Inner returns the internal side of h. It reports false if h is nil, holds a
 // nil pointer, or was not made by a constructor.
 func Inner[T any](h Sealed) (inner T, ok bool) {
-	if v := reflect.ValueOf(h); v.Kind() == reflect.Pointer && !v.IsNil() {
+	if v := reflect.ValueOf(h); h != nil && (v.Kind() != reflect.Pointer || !v.IsNil()) {
 		inner, ok = h.node().inner.(T)
 	}
 	return inner, ok

@@ -36,14 +36,18 @@ const (
 type Tree struct {
 	busy sync.WaitGroup // constructors and closes in progress
 
-	mu      sync.Mutex
-	closing bool
-	open    [kinds]map[*Member]struct{}
-	made    [kinds]uint64
+	mu       sync.Mutex
+	closing  bool
+	building int
+	open     [kinds]map[*Member]struct{}
+	made     [kinds]uint64
 }
 
 // Member is one handle's place in a [Tree].
 type Member struct {
+	// BeforeClear, if set before Join, runs before Clear destroys any member.
+	BeforeClear func()
+
 	tree    *Tree
 	kind    Kind
 	destroy func() error
@@ -63,6 +67,9 @@ func (t *Tree) Join(m *Member, kind Kind, build, destroy func() error, uses ...*
 		t.mu.Unlock()
 		return err
 	}
+	// Build may publish the handle, as a service point does with its first request.
+	m.users++
+	t.building++
 	t.busy.Add(1)
 	t.mu.Unlock()
 	defer t.busy.Done()
@@ -71,6 +78,8 @@ func (t *Tree) Join(m *Member, kind Kind, build, destroy func() error, uses ...*
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	m.users--
+	t.building--
 	if err != nil {
 		m.release()
 		return err
@@ -133,6 +142,9 @@ func (m *Member) Release() {
 // Close destroys m, unless it is closed or in use.
 func (m *Member) Close() error {
 	t := m.tree
+	if t == nil {
+		return ErrClosed // no constructor made it
+	}
 	t.mu.Lock()
 	switch {
 	case t.closing || m.Closed():
@@ -163,7 +175,7 @@ func (m *Member) leave() error {
 // a negative limit allows any number.
 func (t *Tree) Seal(limit int) error {
 	t.mu.Lock()
-	open := 0
+	open := t.building
 	for _, members := range t.open {
 		open += len(members)
 	}
@@ -191,14 +203,20 @@ func (t *Tree) Sealed() bool {
 // Clear destroys every member of a sealed tree.
 func (t *Tree) Clear() error {
 	var errs []error
+	var members []*Member
+	t.mu.Lock()
 	for kind := range kinds {
-		t.mu.Lock()
-		members := slices.Collect(maps.Keys(t.open[kind]))
-		t.mu.Unlock()
-		for _, m := range members {
-			m.closed.Store(true)
-			errs = append(errs, m.leave())
+		members = slices.AppendSeq(members, maps.Keys(t.open[kind]))
+	}
+	t.mu.Unlock()
+	for _, m := range members {
+		if m.BeforeClear != nil {
+			m.BeforeClear()
 		}
+	}
+	for _, m := range members {
+		m.closed.Store(true)
+		errs = append(errs, m.leave())
 	}
 	return errors.Join(errs...)
 }

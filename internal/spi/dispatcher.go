@@ -14,7 +14,7 @@ type Dispatcher interface {
 	Length() int
 
 	// Post queues an event after every completion that has arrived.
-	Post(dat.Event)
+	Post(dat.Event) Serial
 	// Update retires every completion that has arrived, then runs change, if it
 	// is not nil, under the EVD's lock.
 	Update(change func(*Events))
@@ -25,8 +25,8 @@ type Dispatcher interface {
 	// tag and, if shared is not nil, its receives from an SRQ.
 	Attach(sink Sink, shared device.QP) Tag
 	// Detach retires what has arrived, undoes Attach, and runs last under the
-	// same hold of the lock.
-	Detach(tag Tag, last func(*Events))
+	// same hold of the lock. It returns the newest event by then.
+	Detach(tag Tag, last func(*Events)) Serial
 
 	// Demand adds delta to the number of users who need completions retired as
 	// they arrive, whether or not anyone waits.
@@ -93,7 +93,7 @@ func DispatcherFor(op, role string, h dat.Handle, adapter *Adapter, stream dat.S
 // Purge removes the queued events whose source is h.
 func Purge(d Dispatcher, h dat.Handle) {
 	d.Update(func(events *Events) {
-		events.Filter(func(event *dat.Event) bool { return event.Source != h })
+		events.Filter(Newest, func(event *dat.Event) bool { return event.Source != h })
 	})
 }
 

@@ -1,9 +1,17 @@
 package spi
 
-import "github.com/udapl/udapl/dat"
+import (
+	"math"
+	"sort"
+
+	"github.com/udapl/udapl/dat"
+)
 
 // Serial numbers the events of one queue, from 1.
 type Serial uint64
+
+// Newest is at or after every event.
+const Newest Serial = math.MaxUint64
 
 // Events is an EVD's queue: a ring that grows rather than drop an event. The
 // EVD's lock guards it.
@@ -70,21 +78,23 @@ func (q *Events) Take(dst []dat.Event) int {
 	return n
 }
 
-// Filter removes the events for which keep, which may change them, says false.
-func (q *Events) Filter(keep func(*dat.Event) bool) {
-	kept := 0
-	for i := range q.size {
-		if candidate := q.at(i); keep(&candidate.event) {
-			if kept != i {
-				*q.at(kept) = *candidate
-			}
-			kept++
+// Filter removes those events up to last for which keep, which may change them,
+// says false. Later events cost it nothing.
+func (q *Events) Filter(last Serial, keep func(*dat.Event) bool) {
+	end := sort.Search(q.size, func(i int) bool { return q.at(i).serial > last })
+	removed := 0
+	for i := end - 1; i >= 0; i-- {
+		if candidate := q.at(i); !keep(&candidate.event) {
+			removed++
+		} else if removed > 0 {
+			*q.at(i + removed) = *candidate
 		}
 	}
-	for i := kept; i < q.size; i++ {
+	for i := range removed {
 		*q.at(i) = entry{}
 	}
-	q.shrink(kept)
+	q.first += removed
+	q.shrink(q.size - removed)
 }
 
 func (q *Events) shrink(size int) {
@@ -106,3 +116,6 @@ func (q *Events) Find(match func(*dat.Event) bool) []Serial {
 	}
 	return found
 }
+
+// Discard empties the queue.
+func (q *Events) Discard() { *q = Events{last: q.last} }

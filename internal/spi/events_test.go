@@ -18,8 +18,9 @@ func TestEventsAgreeWithASlice(t *testing.T) {
 	for range 20000 {
 		switch random.IntN(10) {
 		case 0:
-			drop := func(c dat.Cookie) bool { return c%3 == 0 }
-			ring.Filter(func(e *dat.Event) bool { return !drop(e.Cookie) })
+			last := ring.Last() - min(ring.Last(), Serial(random.IntN(4)))
+			drop := func(c dat.Cookie) bool { return c%3 == 0 && Serial(c) <= last }
+			ring.Filter(last, func(e *dat.Event) bool { return e.Cookie%3 != 0 })
 			want = slices.DeleteFunc(want, drop)
 		case 1, 2:
 			got := make([]dat.Event, 1+random.IntN(5))

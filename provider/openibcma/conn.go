@@ -2,6 +2,7 @@ package openibcma
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -69,6 +70,7 @@ type conn struct {
 
 	notified    bool // the CM knows that data has come
 	suspect     bool // work was flushed, and no event has said why
+	answerDue   bool // the peer asked to disconnect while this side was draining
 	outstanding int  // requests left, when last counted while draining
 }
 
@@ -127,13 +129,24 @@ func (c *conn) step(in input) {
 		c.step(happened(device.Established, nil))
 		c.step(in)
 		return
-	case c.phase&(connected|draining) != 0 && (in.Kind == device.Disconnected || in.Kind == disconnectDone):
-		// A fault that only the CQ has seen is the true cause.
-		if fault := c.owner.Health().Fault; fault != nil {
+	case c.phase == draining && in.Kind == device.Disconnected && c.m.attr.Caps.Has(device.CapLateAnswer):
+		// Both sides are disconnecting, and the peer receives until it is answered.
+		if !c.answerDue {
+			c.answerDue, c.outstanding = true, 0
+			c.review()
+		}
+		return
+	}
+	r := lookup(c.phase, &in)
+	if r != nil && r.event == EventDisconnected && c.phase&live != 0 {
+		// A fault that only the CQ has seen is the true cause. But a peer that has
+		// disconnected may well stop acknowledging.
+		if fault := c.owner.Health().Fault; fault != nil && (!c.answerDue || !errors.Is(fault, dat.StatusTransport)) {
 			in = happened(transportFault, fault)
+			r = lookup(c.phase, &in)
 		}
 	}
-	switch r := lookup(c.phase, &in); {
+	switch {
 	case r == nil:
 		c.m.log.Debug("dropped an event outside its phase", "event", in.Kind, "remote", c.remote)
 	case r.number == dat.Established:

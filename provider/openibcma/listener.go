@@ -99,7 +99,11 @@ func (m *manager) requested(event device.Event) {
 		c.refuse(nil)
 	} else if err := l.offer(c, event); err != nil {
 		m.log.Warn("refused a connection request", "remote", c.remote, "port", l.port, "error", err)
-		c.refuse([]byte(backlogWord))
+		var why word
+		if errors.Is(err, errBacklogFull) {
+			why = backlogWord
+		}
+		c.refuse([]byte(why))
 	}
 }
 

@@ -48,6 +48,8 @@ func (c *conn) review() {
 			c.notified = true
 			c.m.note("notifying the CM", c.id.Notify())
 		}
+	case c.answerDue && (outstanding == 0 || health.Fault != nil || health.Stopped):
+		c.step(happened(disconnectDone, nil))
 	case health.Fault != nil:
 		c.step(happened(transportFault, health.Fault))
 	case health.Stopped:
@@ -60,11 +62,20 @@ func (c *conn) review() {
 		c.requestDisconnect()
 	case outstanding != c.outstanding:
 		c.outstanding = outstanding
-		limit := c.m.config.DrainTimeout
-		c.deadline.set(c, limit, func() {
-			c.step(happened(transportFault, fmt.Errorf("a graceful disconnect gave up: no posted request completed for %v", limit)))
-		})
+		c.limitDrain()
 	}
+}
+
+// limitDrain bounds the wait for one more request to complete.
+func (c *conn) limitDrain() {
+	if c.answerDue {
+		c.deadline.set(c, c.m.config.DisconnectTimeout, func() { c.step(happened(disconnectDone, nil)) })
+		return
+	}
+	limit := c.m.config.DrainTimeout
+	c.deadline.set(c, limit, func() {
+		c.step(happened(transportFault, fmt.Errorf("a graceful disconnect gave up: no posted request completed for %v", limit)))
+	})
 }
 
 func (c *conn) scheduleKeepalive() {
@@ -81,7 +92,7 @@ func (c *conn) scheduleKeepalive() {
 			opcode = device.OpRead
 		}
 		if answered := c.owner.Probe(opcode); !answered && iwarp {
-			c.step(happened(transportFault, fmt.Errorf("the peer did not answer a keepalive within %v: %w", interval, dat.StatusTransport)))
+			c.step(happened(transportFault, fmt.Errorf("no answer to a keepalive within %v; the peer has gone, or a message is waiting for a receive: %w", interval, dat.StatusTransport)))
 			return
 		}
 		c.scheduleKeepalive()

@@ -146,7 +146,7 @@ func (p *openPort) caps() device.Caps {
 	}
 	flags := p.limits.device_cap_flags
 	iwarp := p.Transport == device.IWARP
-	add(device.CapImmediate|device.CapTimewait|device.CapSilentFaults, !iwarp)
+	add(device.CapImmediate|device.CapTimewait|device.CapSilentFaults|device.CapLateAnswer, !iwarp)
 	add(device.CapReadNeedsRemoteWrite, iwarp && p.vendor != siw)
 	add(device.CapAtomics, p.limits.atomic_cap != C.IBV_ATOMIC_NONE)
 	add(device.CapSRQResize, flags&C.IBV_DEVICE_SRQ_RESIZE != 0)

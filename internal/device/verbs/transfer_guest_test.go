@@ -59,7 +59,7 @@ func TestTransfers(t *testing.T) {
 
 func TestCaps(t *testing.T) {
 	assert.Equal(t, device.CapImmediate|device.CapAtomics|device.CapWindowType1|device.CapWindowType2|
-		device.CapSRQResize|device.CapTimewait|device.CapSilentFaults, newRig(t, roceLink.addr).Attr().Caps)
+		device.CapSRQResize|device.CapTimewait|device.CapSilentFaults|device.CapLateAnswer, newRig(t, roceLink.addr).Attr().Caps)
 	assert.Zero(t, newRig(t, iwarpLink.addr).Attr().Caps)
 }
 
