@@ -82,6 +82,9 @@ type conn struct {
 // unlock acts on whatever changed under the lock. Nothing else frees a socket or
 // a buffer, so a fault found deep in the engine pulls nothing from under it.
 func (c *conn) unlock() {
+	if c.state == open && c.rx.ended && c.tx.ended {
+		c.state = closed
+	}
 	if c.state == closing {
 		c.linger()
 	}
@@ -217,8 +220,17 @@ func (c *conn) peerClosed() {
 	case c.rx.midFrame():
 		c.lose(fmt.Errorf("the peer closed it in the middle of a frame: %w", syscall.ECONNRESET))
 	default:
-		c.stop()
-		c.startClosing(c.dev.config.PeerTimeout)
+		// The peer still reads, so sends and writes go on until this side answers.
+		c.finishReceive(device.Completion{Status: device.StatusFlushed}, true)
+		if c.reminders = 0; c.tx.reads > 0 {
+			c.giveUpSending()
+		}
 		c.conclude(device.Event{Kind: device.Disconnected})
 	}
+}
+
+// giveUpSending answers the peer's disconnect early, for work that cannot finish.
+func (c *conn) giveUpSending() {
+	c.stop()
+	c.startClosing(c.dev.config.PeerTimeout)
 }

@@ -134,6 +134,47 @@ func TestBothSidesDisconnectAtOnce(t *testing.T) {
 	}
 }
 
+func TestSendsGoOnUntilADisconnectIsAnswered(t *testing.T) {
+	a, b := newPair(t, Config{})
+	a.answersLate.Store(true)
+	b.recv(1)
+	require.NoError(t, b.id.Disconnect())
+	a.expect(device.Disconnected)
+
+	// A read can get no answer, so it ends the sending, after what precedes it.
+	_, err := a.qp.PostSend([]device.SendWR{
+		{ID: 1, Opcode: device.OpSend, Flags: signalled}, {ID: 2, Opcode: device.OpRead}, {ID: 3, Opcode: device.OpSend},
+	}, nil)
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, a.succeed().ID)
+	assert.EqualValues(t, 2, a.complete(device.StatusFlushed).ID)
+	b.succeed()
+	b.expect(device.Disconnected)
+
+	a.post(device.SendWR{ID: 4, Opcode: device.OpSend})
+	assert.EqualValues(t, 4, a.complete(device.StatusFlushed).ID)
+}
+
+func TestLateSendToAPeerThatIsGoneIsFlushed(t *testing.T) {
+	p, e := rawPair(t, Config{})
+	e.answersLate.Store(true)
+	require.NoError(t, p.Close())
+	e.expect(device.Disconnected)
+	e.send(e.register(64<<20, 0).all())
+	e.complete(device.StatusFlushed)
+	e.until(func(c *conn) bool { return c.sock == nil })
+	assert.Empty(t, e.events)
+}
+
+func successes(completions []device.Completion) (n int) {
+	for _, completion := range completions {
+		if completion.Status == device.StatusSuccess {
+			n++
+		}
+	}
+	return n
+}
+
 func TestAbruptEndLosesNoCompletedSend(t *testing.T) {
 	withAndWithoutCRC(t, func(t *testing.T, config Config) {
 		const size, count = 300_000, 200
@@ -147,7 +188,7 @@ func TestAbruptEndLosesNoCompletedSend(t *testing.T) {
 		b.send(inbox.sge(0, 1)) // input that is never read must not turn the close into a reset
 		a.until(func(c *conn) bool { return len(c.tx.backlog) > 0 })
 		a.abort()
-		completed := 1 + len(a.drain())
+		completed := 1 + successes(a.drain())
 		require.NoError(t, source.Deregister())
 		clear(source.bytes)
 
@@ -155,12 +196,7 @@ func TestAbruptEndLosesNoCompletedSend(t *testing.T) {
 			b.recv(1, inbox.all())
 		}
 		b.expect(device.Disconnected)
-		delivered := 0
-		for _, completion := range b.drain() {
-			if completion.Status == device.StatusSuccess {
-				delivered++
-			}
-		}
+		delivered := successes(b.drain())
 		assert.GreaterOrEqual(t, delivered, completed)
 		assert.Less(t, delivered, count)
 	})

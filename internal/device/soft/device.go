@@ -129,7 +129,7 @@ func Open(config Config) (device.Device, error) {
 	d.attr = device.Attr{
 		Name: "soft", Vendor: "udapl", Transport: device.IWARP, Addr: config.Addr,
 		Caps: device.CapImmediate | device.CapAtomics | device.CapWindowType1 | device.CapWindowType2 |
-			device.CapSRQResize,
+			device.CapSRQResize | device.CapLateAnswer,
 		MaxQP: maxObjects, MaxQPDepth: maxDepth, MaxSGE: maxSGE, MaxReadSGE: maxSGE,
 		MaxReadsIn: maxReads, MaxReadsOut: maxReads,
 		MaxCQ: maxObjects, MaxPD: maxObjects, MaxMR: maxObjects, MaxWindow: maxObjects,

@@ -137,6 +137,13 @@ func (c *conn) changeWindow(e *sendEntry) error {
 // frameQuery adds a read or atomic request. A read's sink is named by the
 // request's own number, so the peer learns no key and can answer nowhere else.
 func (c *conn) frameQuery(b *batch, e *sendEntry) (bool, *sendFault) {
+	if c.rx.ended {
+		// No answer can come. What precedes the request goes first.
+		if b.size() > 0 {
+			return false, nil
+		}
+		return false, &sendFault{status: device.StatusFlushed}
+	}
 	if c.readsOut == 0 {
 		return false, &sendFault{
 			status: device.StatusLocalQPOperation,

@@ -115,6 +115,8 @@ func FuzzEngine(f *testing.F) {
 			require.Less(t, turns, len(input)+10*fuzzSize, "the engine is stuck")
 			if c.rx.starved {
 				e.recv(1)
+			} else if c.rx.ended {
+				require.NoError(t, c.disconnect())
 			}
 			c.mu.Lock()
 			c.serve(true, true)

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -34,6 +35,8 @@ type host struct {
 	dev    *adapter
 	pd     device.PD
 	events chan device.Event
+	// answersLate leaves a peer's disconnect for the test to answer.
+	answersLate atomic.Bool
 }
 
 func newHost(t testing.TB, config Config) *host {
@@ -49,6 +52,9 @@ func newHost(t testing.TB, config Config) *host {
 	var pump sync.WaitGroup
 	pump.Go(func() {
 		for event, err := dev.NextEvent(); err == nil; event, err = dev.NextEvent() {
+			if event.Kind == device.Disconnected && !h.answersLate.Load() {
+				_ = event.ID.Disconnect()
+			}
 			select {
 			case h.events <- event:
 			case <-h.dev.ctx.Done():

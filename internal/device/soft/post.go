@@ -41,16 +41,15 @@ func (c *conn) post(wrs []device.SendWR, sges []device.SGE) (n int, err error) {
 	if !c.wasOpen {
 		return 0, errNotConnected
 	}
-	if c.state != open {
-		return len(wrs), nil
-	}
 	for ; n < len(wrs); n++ {
 		if err = c.enqueue(&wrs[n], sges); err != nil {
 			break
 		}
 		sges = sges[wrs[n].NumSGE:]
 	}
-	if len(c.tx.backlog) == 0 && !c.postpone() {
+	if c.stopped {
+		c.dropSends()
+	} else if len(c.tx.backlog) == 0 && !c.postpone() {
 		c.transmit()
 		c.tx.burst.wrote()
 	}
@@ -109,12 +108,11 @@ func (c *conn) postBind(wr device.BindWR) (device.Key, error) {
 	if err != nil {
 		return 0, err
 	}
-	entry := sendEntry{SendWR: device.SendWR{ID: wr.ID, Opcode: opBind, Flags: wr.Flags}, binding: g}
-	if c.state == open {
-		*c.tx.queue.push(nil) = entry
-		c.transmit()
+	*c.tx.queue.push(nil) = sendEntry{SendWR: device.SendWR{ID: wr.ID, Opcode: opBind, Flags: wr.Flags}, binding: g}
+	if c.stopped {
+		c.dropSends()
 	} else {
-		entry.discardBinding()
+		c.transmit()
 	}
 	return g.key, nil
 }

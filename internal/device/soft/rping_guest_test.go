@@ -4,7 +4,6 @@ package soft_test
 
 import (
 	"bytes"
-	"context"
 	"encoding/binary"
 	"fmt"
 	"net"
@@ -18,7 +17,6 @@ import (
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
-	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/ia"
 	"github.com/udapl/udapl/internal/testenv"
 )
@@ -34,45 +32,14 @@ const (
 
 // pinger is a DAT program on the soft device that speaks rping's exchange.
 type pinger struct {
-	t            *testing.T
-	adapter      *ia.IA
-	events       *evd.EVD
-	endpoint     *ep.EP
+	*program
 	in, out      *ia.LMR
 	source, sink *ia.LMR
 }
 
 func newPinger(t *testing.T, config ia.SoftConfig) *pinger {
-	adapter, err := ia.Open("soft:"+testenv.IWARP.Addr.String(), ia.Config{Soft: config})
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, adapter.Close()) })
-	zone, err := adapter.NewPZ()
-	require.NoError(t, err)
-	register := func(size int) *ia.LMR {
-		region, err := zone.Register(make([]byte, size), dat.LocalRead|dat.LocalWrite|dat.RemoteRead|dat.RemoteWrite)
-		require.NoError(t, err)
-		return region
-	}
-	p := &pinger{
-		t: t, adapter: adapter,
-		in: register(advertSize), out: register(advertSize), source: register(pingSize), sink: register(pingSize),
-	}
-	p.events, err = evd.New(adapter, evd.Config{})
-	require.NoError(t, err)
-	p.endpoint, err = ep.New(zone, ep.Config{EVD: p.events, MaxReadsIn: 1, MaxReadsOut: 1})
-	require.NoError(t, err)
-	return p
-}
-
-func (p *pinger) await(want dat.EventNumber) dat.Event {
-	p.t.Helper()
-	ctx, cancel := context.WithTimeout(p.t.Context(), testenv.Patience)
-	defer cancel()
-	event, err := p.events.Wait(ctx)
-	require.NoError(p.t, err)
-	require.NoError(p.t, event.Err)
-	require.Equal(p.t, want, event.Number)
-	return event
+	p := newProgram(t, "soft:"+testenv.IWARP.Addr.String(), config)
+	return &pinger{p, p.register(advertSize), p.register(advertSize), p.register(pingSize), p.register(pingSize)}
 }
 
 // receive posts late, so that the device's wait for a receive is used too.

@@ -159,9 +159,16 @@ func (c *conn) retire() {
 	}
 }
 
-// dropSends forgets the requests and responses that are left.
+// dropSends forgets the requests and responses that are left. The oldest request
+// completes as flushed, signalled or not, which marks where success ended.
 func (c *conn) dropSends() {
 	t := &c.tx
+	if t.queue.len() > 0 && t.queue.at(t.queue.head).internal {
+		t.queue.head++
+	}
+	if t.queue.len() > 0 {
+		c.blame(t.queue.head, device.StatusFlushed)
+	}
 	for ; t.queue.len() > 0; t.queue.head++ {
 		t.queue.at(t.queue.head).discardBinding()
 	}
@@ -169,6 +176,10 @@ func (c *conn) dropSends() {
 }
 
 func (c *conn) sendFailed(fault *sendFault) {
+	if fault.status == device.StatusFlushed {
+		c.giveUpSending()
+		return
+	}
 	if fault.code == wire.OK {
 		c.blame(c.tx.next, fault.status)
 		c.failLocally(fault.err)
