@@ -1,7 +1,6 @@
 package datnet
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"net"
@@ -17,12 +16,12 @@ type Conn struct {
 	link          *link
 	local, remote *net.TCPAddr
 	closeTimeout  time.Duration
-	stop          context.CancelCauseFunc // has serve end the connection
-	released      chan struct{}           // closed once it has, and the link is freed
+	released      chan struct{} // closed once the connection has ended, and the link is freed
 
 	mu               sync.Mutex
 	flow             flow
 	reading, writing gate
+	watch            watch
 	err              error // why the connection ended, if it has
 }
 
@@ -36,7 +35,7 @@ func (c *Conn) Read(b []byte) (int, error) {
 	defer c.reading.turn.Unlock()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for f := &c.flow; ; c.reading.changed.Wait() {
+	for f := &c.flow; ; c.await() {
 		switch {
 		case f.now.stage == closed:
 			return 0, c.opError("read", net.ErrClosed)
@@ -80,7 +79,7 @@ func (c *Conn) Write(b []byte) (n int, err error) {
 		case len(b) == 0:
 			return 0, nil
 		case f.writable() == 0:
-			c.writing.changed.Wait()
+			c.await()
 			continue
 		}
 		// The peer has consumed what was here, so the device is done with it.
@@ -90,6 +89,9 @@ func (c *Conn) Write(b []byte) (n int, err error) {
 		}
 		f.now.written += uint64(copied)
 		c.flush()
+		if f.told.written != f.now.written {
+			c.rouseKeeper() // these bytes wait for a credit, and the caller may not be back
+		}
 		if n += copied; n == len(b) {
 			return n, nil
 		}
@@ -154,13 +156,13 @@ func (c *Conn) Close() error {
 		c.mu.Unlock()
 		return c.opError("close", net.ErrClosed)
 	}
-	c.reading.setDeadline(time.Time{})
-	c.writing.setDeadline(time.Time{})
+	c.reading.stopTimer()
+	c.writing.stopTimer()
 	c.advance(closed)
 	c.mu.Unlock()
 
 	timer := time.AfterFunc(c.closeTimeout, func() {
-		c.stop(&socketError{syscall.ETIMEDOUT, fmt.Errorf("the peer did not confirm the last bytes within %v", c.closeTimeout)})
+		c.abort(&socketError{syscall.ETIMEDOUT, fmt.Errorf("the peer did not confirm the last bytes within %v", c.closeTimeout)})
 	})
 	defer timer.Stop()
 	<-c.released
@@ -176,8 +178,8 @@ func (c *Conn) Close() error {
 func (c *Conn) advance(to stage) {
 	c.flow.now.stage = to
 	c.flush()
-	c.reading.changed.Broadcast()
-	c.writing.changed.Broadcast()
+	c.nudge()
+	c.rouseKeeper()
 }
 
 // LocalAddr returns this end's address, a [*net.TCPAddr].
@@ -202,7 +204,7 @@ func (c *Conn) setDeadline(t time.Time, gates ...*gate) error {
 		return c.opError("set", net.ErrClosed)
 	}
 	for _, g := range gates {
-		g.setDeadline(t)
+		c.setGate(g, t)
 	}
 	return nil
 }

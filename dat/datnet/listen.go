@@ -147,7 +147,7 @@ func (l *listener) Close() error {
 
 func (a arrival) discard() {
 	if a.conn != nil {
-		a.conn.abort()
+		a.conn.abort(net.ErrClosed)
 	}
 }
 
