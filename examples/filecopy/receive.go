@@ -39,11 +39,7 @@ func pull(ctx context.Context, adapter *ia.IA, from netip.AddrPort, to io.Writer
 	if err != nil {
 		return nil, err
 	}
-	privileges := dat.LocalWrite
-	if adapter.Attributes().ReadNeedsRemoteWrite {
-		privileges |= dat.RemoteWrite
-	}
-	buffer, err := zone.Register(make([]byte, depth*chunk), privileges)
+	buffer, err := zone.Register(make([]byte, depth*chunk), dat.ReadTarget)
 	if err != nil {
 		return nil, err
 	}
@@ -78,8 +74,8 @@ func pull(ctx context.Context, adapter *ia.IA, from netip.AddrPort, to io.Writer
 		for ; asked < min(remote.Length, stored+depth*chunk); asked += chunk {
 			segment := place(asked)
 			err := endpoint.PostRead(0, dat.CompletionDefault, remote.Slice(asked, segment.Length), segment)
-			// The connection has ended if the state is wrong, and an event will say why.
-			if err != nil && !errors.Is(err, dat.ErrInvalidState) {
+			// If the connection has ended, an event will say why.
+			if err != nil && !errors.Is(err, dat.ErrDisconnected) {
 				return nil, err
 			}
 		}

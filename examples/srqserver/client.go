@@ -80,8 +80,8 @@ func (c *client) post(question string) error {
 	if err == nil {
 		err = c.endpoint.PostSend(0, dat.CompletionDefault, c.memory.Segment(slotSize, length))
 	}
-	if errors.Is(err, dat.ErrInvalidState) {
-		return nil // the connection has ended, and its final event will say why
+	if errors.Is(err, dat.ErrDisconnected) {
+		return nil // its final event will say why
 	}
 	return err
 }
