@@ -6,7 +6,9 @@ import (
 	"bytes"
 	"net"
 	"net/netip"
+	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -171,4 +173,42 @@ func TestRemovalAndReturn(t *testing.T) {
 		require.ErrorIs(t, err, syscall.ENETDOWN)
 		bystander.pair()
 	})
+}
+
+func TestSignalsDoNotDisturbConnects(t *testing.T) {
+	r := newRig(t, iwarpLink.addr)
+	dst, c := r.listen(), r.newCQ()
+	newQP := func() device.QP {
+		q := must(r.pd.CreateQP(qpConfig(c, 1)))
+		r.later(q.Destroy)
+		return q
+	}
+	const batch = 8
+	for range 5 {
+		var ids []device.ID
+		for range batch {
+			ids = append(ids, r.resolve(dst))
+		}
+		for _, i := range ids {
+			require.NoError(t, i.Connect(newQP(), terms("", 1, 1)))
+			signalEveryThread()
+		}
+		for established := 0; established < 2*batch; signalEveryThread() {
+			switch event := r.next(); event.Kind {
+			case device.ConnectRequest:
+				r.later(event.ID.Destroy)
+				require.NoError(t, event.ID.Accept(newQP(), terms("", 1, 1)))
+			case device.Established:
+				established++
+			default:
+				require.FailNow(t, "a connection failed", "%v: %v", event.Kind, event.Err)
+			}
+		}
+	}
+}
+
+func signalEveryThread() {
+	for _, thread := range must(os.ReadDir("/proc/self/task")) {
+		_ = syscall.Tgkill(os.Getpid(), must(strconv.Atoi(thread.Name())), syscall.SIGURG) // It may have ended.
+	}
 }

@@ -26,21 +26,20 @@ func (i *id) Connect(pair device.QP, param device.ConnParam) error {
 		return err
 	}
 	raw, q, terms := i.raw, i.qp, i.terms
-	connect := func() error {
+	if i.adapter.Transport != device.IWARP {
 		return withConnParam(q, terms, func(param *C.struct_rdma_conn_param) error {
-			status := C.rdma_connect(raw, param)
-			for status == C.EINTR {
-				status = C.rdma_connect(raw, param)
-			}
-			return check("rdma_connect", status)
+			return check("rdma_connect", C.rdma_connect(raw, param))
 		})
 	}
-	if i.adapter.Transport != device.IWARP {
-		return connect()
-	}
-	// siw makes its TCP connection inside the call, which can take minutes.
+	// siw makes its TCP connection inside the call, which can take minutes. After a
+	// signal, such as the Go scheduler's, it would drop that connection and make
+	// another from the same port, which the end of the first can then break.
 	i.beginAttempt()
-	i.inBackground(connect)
+	i.inBackground(func() error {
+		return withConnParam(q, terms, func(param *C.struct_rdma_conn_param) error {
+			return check("rdma_connect", C.udapl_connect_undisturbed(raw, param))
+		})
+	})
 	return nil
 }
 

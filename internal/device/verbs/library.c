@@ -1,6 +1,8 @@
 //go:build linux && cgo
 
 #include <dlfcn.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 
 #include "library.h"
@@ -34,4 +36,15 @@ int udapl_load(char *why, size_t size)
 		return fail(NO_LIBRARY, why, size);
 	CM_FUNCTIONS
 	return result;
+}
+
+int udapl_connect_undisturbed(struct rdma_cm_id *id, struct rdma_conn_param *param)
+{
+	sigset_t all, before;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before);
+	int error = rdma_connect(id, param);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return error;
 }

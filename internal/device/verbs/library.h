@@ -58,6 +58,9 @@ static inline int ibv_dealloc_mw(struct ibv_mw *mw)
 	return as_errno(mw->context->ops.dealloc_mw(mw));
 }
 
+/* rdma_connect, with signals held off until it returns. */
+int udapl_connect_undisturbed(struct rdma_cm_id *id, struct rdma_conn_param *param);
+
 enum { LOADED, LOADED_BEFORE, NO_LIBRARY, NO_SYMBOL };
 
 /*
