@@ -3,7 +3,6 @@
 package main
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -77,15 +76,8 @@ func TestCClientWithGoServer(t *testing.T) {
 			line := strings.Replace(test, "@", reach(cSide, s.qualifier), 1)
 			return testenv.Start(t, testenv.Tool(t, "dapltest"), strings.Fields(line)...)
 		}
-		// C's client sleeps for much of its time, so several run at once.
-		for tests := range slices.Chunk(interopTests, 5) {
-			var clients []*testenv.Process
-			for _, test := range tests {
-				clients = append(clients, startC(test))
-			}
-			for _, client := range clients {
-				require.Regexp(t, "Total WQE|Bandwidth", cleanOutput(t, client))
-			}
+		for _, test := range interopTests {
+			require.Regexp(t, "Total WQE|Bandwidth", cleanOutput(t, startC(test)), test)
 		}
 		cleanOutput(t, startC("-T Q @"))
 		assert.Equal(t, server.Summary{Passed: len(interopTests) + 1}, s.summary(t))

@@ -134,7 +134,7 @@ func (c *Conn) ending() error {
 // explain replaces the error of a call that came too late by the reason why the
 // connection ended.
 func (c *Conn) explain(err error) error {
-	if errors.Is(err, dat.ErrInvalidState) && c.State() != dat.StateConnected {
+	if errors.Is(err, dat.ErrDisconnected) {
 		if _, waitErr := c.AwaitEnd(); waitErr == nil {
 			return c.ending()
 		}

@@ -57,8 +57,8 @@ func (g *Group) Buffer(size int) (dat.Segment, error) {
 
 // bufferFor returns the local memory of an operation.
 func (g *Group) bufferFor(op dat.Op, size int) (dat.Segment, error) {
-	if op == dat.OpRead && g.Adapter().Attr.ReadNeedsRemoteWrite {
-		segment, _, err := g.Expose(size, dat.RemoteWrite)
+	if op == dat.OpRead {
+		segment, _, err := g.Expose(size, dat.ReadTarget)
 		return segment, err
 	}
 	return g.Buffer(size)
