@@ -2,12 +2,106 @@ package main
 
 import (
 	"context"
-	"path/filepath"
+	"fmt"
+	"time"
 )
+
+// guestOut is where the guest sees the scratch folder, which has the Go tools too.
+const guestOut = "/out"
 
 // runInGuest runs this program in the guest, with its results going to dir.
 func runInGuest(ctx context.Context, dir, self string, args []string) error {
-	cmd := attended(ctx, "test/guest/run", append([]string{self, "--results", filepath.Join("/out", resultsFile)}, args...)...)
-	cmd.Env = append(cmd.Environ(), "GUEST_OUT="+dir)
+	if _, err := output(ctx, "go", "build", "-o", dir, "./cmd/dtest", "./cmd/dapltest"); err != nil {
+		return fmt.Errorf("building the tools, from the top of the repository: %w", err)
+	}
+	cmd := attended(ctx, "test/guest/run", append([]string{self, "--scratch", guestOut}, args...)...)
+	// Each trial has a time limit, so the guest needs none.
+	cmd.Env = append(cmd.Environ(), "GUEST_OUT="+dir, "GUEST_SECONDS=0")
 	return cmd.Run()
+}
+
+// A guestDevice is one that test/guest/run sets up.
+type guestDevice struct{ name, title, adapter, device, address string }
+
+var guestDevices = []guestDevice{
+	{"rxe", "Soft RoCE", "ofa-v2-roce0", "rxe0", "192.0.2.1"},
+	{"siw", "Soft iWARP", "ofa-v2-iw0", "siw0", "192.0.2.129"},
+}
+
+// The guest's trials run by count, each for about half a second.
+const (
+	transactions            = 1500
+	transfers, transferSize = 600, 64 << 10
+	transferDepth           = 16
+	// C's dtestcm fails on soft iWARP from 72 connections.
+	connections, connectBatch = 60, 10
+)
+
+func guestRows() (rows []row) {
+	for _, d := range guestDevices {
+		s := section{d.title + ", emulated", inGuest}
+		compare := func(name, title string, q quantity, ours program) row {
+			return s.newRow("guest/"+d.name+"/"+name, title, q, fixed("udapl", ours))
+		}
+		goTool, cTool := d.dapltest(fmt.Sprintf("T -i %d client SR 256 server SR 256", transactions), `Total WQE +: +([\d.]+)`)
+		rows = append(rows, compare("transactions", "dapltest -T T, 256 B sends, blocking", rate("operations/s", 1), goTool).
+			against("c", atLeast(0.95), fixed("C dapltest", cTool)))
+
+		for _, op := range []struct{ name, code string }{{"write", "RW"}, {"read", "RR"}} {
+			test := fmt.Sprintf("P -i %d -p %d -m b %s %d 1", transfers, transferDepth, op.code, transferSize)
+			goTool, cTool := d.dapltest(test, `Operation Throughput +: +([\d.]+)`)
+			bulk := compare(op.name, "dapltest -T P, 64 KiB RDMA "+op.name+", blocking", rate("MiB/s", transferSize/float64(1<<20)), goTool)
+			rows = append(rows, bulk.against("c", atLeast(0.95), fixed("C dapltest", cTool)),
+				bulk.against("perftest", noTarget, fixed("perftest", d.perftest(op.name))))
+		}
+		rows = append(rows, compare("connections", "Connections set up and torn down", rate("connections/s", 1), d.dtest()).
+			against("c", atLeast(1), fixed("C dtestcm", d.dtestcm())))
+	}
+	return rows
+}
+
+func fixed(label string, p program) *trial {
+	return programTrial(label, func(time.Duration) program { return p })
+}
+
+// dapltest gives both tools the same arguments. pattern finds C's operations a second.
+func (d guestDevice) dapltest(test, pattern string) (goTool, cTool program) {
+	tool := func(path, extra, pattern string) program {
+		return program{
+			server: fmt.Sprintf("%s -T S -D %s -n PORT", path, d.adapter), ready: "Service Point Ready",
+			client:  fmt.Sprintf("%s -T %c -s %s -D %s -n PORT%s%s", path, test[0], d.address, d.adapter, extra, test[1:]),
+			figures: []figure{{pattern, divides(1)}},
+		}
+	}
+	return tool(guestOut+"/dapltest", " --json", `"operations_per_second":([\d.]+)`), tool("dapltest", "", pattern)
+}
+
+// perftest reports its mean bandwidth in MiB/s. It polls.
+func (d guestDevice) perftest(op string) program {
+	command := fmt.Sprintf("stdbuf -oL ib_%s_bw -R -F -d %s -p PORT -s %d -n %d -t %d", op, d.device, transferSize, transfers, transferDepth)
+	return program{
+		server: command, ready: "Waiting for client", client: command + " " + d.address,
+		figures: []figure{{`(?m)^ *\d+\s+\d+\s+[\d.]+\s+([\d.]+)\s`, divides(transferSize / float64(1<<20))}},
+	}
+}
+
+func (d guestDevice) dtest() program {
+	command := fmt.Sprintf("%s/dtest -P %s --port PORT --connections %d", guestOut, d.adapter, connections)
+	perSecond := func(test string) figure { return figure{`"name":"` + test + `"[^}]*"per_second":([\d.]+)`, divides(1)} }
+	return program{
+		server: command + " -s", ready: "Server ready",
+		client:  fmt.Sprintf("%s --batch %d --json -h %s", command, connectBatch, d.address),
+		figures: []figure{perSecond("connect"), perSecond("disconnect")},
+	}
+}
+
+// dtestcm's figure includes making the endpoint, since that is where C makes the
+// queue pair that udapl makes as it connects. "EP free" includes the disconnect.
+func (d guestDevice) dtestcm() program {
+	command := fmt.Sprintf("dtestcm -P %s -w -p PORT -c %d -b %d", d.adapter, connections, connectBatch)
+	micros := func(label string) figure { return figure{label + `: *([\d.]+) usec`, times(1e-6)} }
+	return program{
+		server: command + " -s", ready: "Conn server waiting", client: command + " -h " + d.address,
+		figures: []figure{micros("EP create"), micros("Connections"), micros("EP free")},
+	}
 }

@@ -4,16 +4,21 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
+	"os/exec"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
+func interruptAsGroup(cmd *exec.Cmd) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return unix.Kill(-cmd.Process.Pid, unix.SIGINT) }
+}
+
 // runIsolated runs this program in a new network namespace, with its results going to dir.
 func runIsolated(ctx context.Context, dir, self string, args []string) error {
-	cmd := attended(ctx, self, append([]string{"--results", filepath.Join(dir, resultsFile)}, args...)...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET}
+	cmd := attended(ctx, self, append([]string{"--scratch", dir}, args...)...)
+	cmd.SysProcAttr.Cloneflags = unix.CLONE_NEWNET
 	if os.Geteuid() != 0 {
 		cmd.SysProcAttr.Cloneflags |= unix.CLONE_NEWUSER
 		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}

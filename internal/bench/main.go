@@ -31,8 +31,8 @@ type options struct {
 	docs     string
 	list     bool
 	alone    bool
-	// In the process that does the measuring: where it is, and the file for its results.
-	place, results string
+	// In the process that does the measuring: where it is, and the folder for its results.
+	place, scratch string
 }
 
 func main() { cli.Main("bench", run) }
@@ -41,17 +41,17 @@ func run(ctx context.Context, console *cli.Console, args []string) error {
 	if len(args) > 0 && args[0] == endCommand {
 		return runEnd(ctx, console, args[1:])
 	}
-	o := options{rounds: 12, duration: 400 * time.Millisecond}
+	o := options{duration: 400 * time.Millisecond}
 	flags := cli.NewFlags(console, synopsis)
 	flags.Bool(&o.list, 'l', "list", "show the rows, and measure nothing")
 	flags.Int(&o.rounds, 'r', "rounds", "COUNT",
-		fmt.Sprintf("rounds (default %d; an interval needs %d)", o.rounds, report.MinRounds), 1, 1000)
+		fmt.Sprintf("rounds (default %d, and in the guest %d, the fewest that give an interval)", hostRounds, report.MinRounds), 1, 1000)
 	flags.Duration(&o.duration, 't', "time", fmt.Sprintf("length of a trial on the host (default %v)", o.duration))
 	flags.Bool(&o.alone, 'a', "alone", "leave out the peers, for tuning")
 	flags.String(&o.profiles, 'p', "profile", "DIR", "write CPU profiles of the Go workloads there")
 	flags.String(&o.docs, 'w', "write", "DIR", "update performance.json, .svg and .md there, and keep the other rows")
 	flags.String(&o.place, 0, "place", "PLACE", "")
-	flags.String(&o.results, 0, "results", "FILE", "")
+	flags.String(&o.scratch, 0, "scratch", "DIR", "")
 	patterns, err := flags.Parse(args)
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -24,6 +25,8 @@ type trial struct {
 // setting is what a trial is told.
 type setting struct {
 	duration time.Duration
+	// scratch is a folder that lasts for the whole run.
+	scratch string
 	// profile, if set, begins the names of the files for CPU profiles.
 	profile string
 }
@@ -64,7 +67,7 @@ func measure(ctx context.Context, console *cli.Console, o options, rows []row) (
 		if o.alone {
 			r.dropPeers()
 		}
-		if i == 0 || r.quantity.unit != rows[i-1].quantity.unit {
+		if i == 0 || (r.section != rows[i-1].section || r.quantity.unit != rows[i-1].quantity.unit) {
 			groups = append(groups, nil)
 		}
 		for _, t := range slices.Concat(r.ours, r.peers) {
@@ -120,9 +123,9 @@ func measure(ctx context.Context, console *cli.Console, o options, rows []row) (
 func (t *trial) runOnce(ctx context.Context, o options, name string) (workload.Sample, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute+10*o.duration)
 	defer cancel()
-	s := setting{duration: o.duration}
+	s := setting{duration: o.duration, scratch: o.scratch}
 	if o.profiles != "" {
-		s.profile = o.profiles + "/" + name
+		s.profile = filepath.Join(o.profiles, name)
 	}
 	return t.run(ctx, s)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,10 @@ const (
 
 var places = []place{onHost, inGuest}
 
-const resultsFile = "results.json"
+const (
+	resultsFile = "results.json"
+	hostRounds  = 12
+)
 
 func (p place) has(r row) bool { return r.section.place == p }
 
@@ -64,13 +68,15 @@ func (p place) measure(ctx context.Context, args []string) ([]report.Result, err
 func measureHere(ctx context.Context, console *cli.Console, o options, rows []row) error {
 	here := place(o.place)
 	if here == onHost {
+		o.rounds = cmp.Or(o.rounds, hostRounds)
 		if err := raiseLoopback(); err != nil {
 			return fmt.Errorf("bringing up loopback: %w", err)
 		}
 	}
+	o.rounds = cmp.Or(o.rounds, report.MinRounds)
 	rows = slices.DeleteFunc(rows, func(r row) bool { return !here.has(r) })
 	results, err := measure(ctx, console, o, rows)
-	return errors.Join(err, report.Save(o.results, results))
+	return errors.Join(err, report.Save(filepath.Join(o.scratch, resultsFile), results))
 }
 
 func describeMachine() string {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -13,11 +12,11 @@ import (
 )
 
 // attended returns a command that shares this one's standard error, and is
-// interrupted when ctx ends.
+// interrupted, with its children, when ctx ends.
 func attended(ctx context.Context, name string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
-	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	interruptAsGroup(cmd)
 	cmd.WaitDelay = 10 * time.Second
 	return cmd
 }
@@ -95,7 +94,7 @@ func (p *process) await(ready func() bool) error {
 	for !ready() {
 		select {
 		case <-p.done:
-			return fmt.Errorf("%s ended before it was ready (%v): %s", p.name, p.err, tail(p.output()))
+			return fmt.Errorf("%s ended before it was ready: %s", p.name, tail(p.output()))
 		case <-tick.C:
 		}
 	}
@@ -105,14 +104,4 @@ func (p *process) await(ready func() bool) error {
 func tail(text string) string {
 	text = strings.TrimSpace(text)
 	return strconv.Quote(text[max(0, len(text)-400):])
-}
-
-// figure returns the positive number that the group of pattern matches in text.
-func figure(text string, pattern *regexp.Regexp) (float64, error) {
-	if match := pattern.FindStringSubmatch(text); match != nil {
-		if value, err := strconv.ParseFloat(match[1], 64); err == nil && value > 0 {
-			return value, nil
-		}
-	}
-	return 0, fmt.Errorf("found no figure in %s", tail(text))
 }

@@ -18,14 +18,16 @@ const (
 )
 
 var (
-	softSection  = section{"The embedded device", onHost}
-	scaleSection = section{"Scale", onHost}
+	softSection   = section{"The embedded device", onHost}
+	scaleSection  = section{"Scale", onHost}
+	datnetSection = section{"datnet", onHost}
 )
 
 // allRows returns the report's rows, in order.
 func allRows() []row {
 	soft := slices.Concat(roundTripRows(), bulkRows(), rateRows())
-	return slices.Concat(soft, []row{allocationRow(soft)}, scaleRows())
+	soft = append(soft, softSection.allocationRow("soft/allocations", "Allocations per operation, both ends, in the worst row above", soft))
+	return slices.Concat(soft, scaleRows(), datnetRows(), postRows(), guestRows())
 }
 
 func rate(unit string, scale float64) quantity {
@@ -125,8 +127,9 @@ func rateRows() []row {
 // noAllocations leaves room for the runtime's own, and for buffers that grow once.
 var noAllocations = below(0.01)
 
-func allocationRow(of []row) row {
-	r := softSection.newRow("soft/allocations", "Allocations per operation, both ends, in the worst row above", allocations)
+// allocationRow reports the worst of other rows' trials.
+func (s section) allocationRow(name, title string, of []row) row {
+	r := s.newRow(name, title, allocations)
 	for _, other := range of {
 		r.ours = append(r.ours, other.ours...)
 	}
@@ -151,5 +154,24 @@ func scaleRows() []row {
 			against("100", atMost(2), connections("100 connections", 100)),
 		scaleSection.newRow("scale/goroutines", "Messages from two goroutines, a connection each", thousands, goroutines("two goroutines", 2)).
 			against("1", atLeast(1.5), goroutines("one goroutine", 1)),
+	}
+}
+
+func datnetRows() []row {
+	const wide = 4 << 20 // as TCP's own buffers grow to
+	stream := workload.Spec{Kind: workload.ConnStream, Size: large}
+	tcp := goTrial("TCP in Go", stream)
+	bulk := func(name, title string, window int, noCRC bool) row {
+		spec := stream
+		spec.Datnet, spec.Window, spec.NoCRC = true, window, noCRC
+		return datnetSection.newRow("datnet/"+name, "1 MiB writes, "+title, largeBandwidth, udapl(spec))
+	}
+	return []row{
+		bulk("bulk", "default window, CRC", 0, false).against("tcp", atLeast(0.6), tcp),
+		bulk("bulk-nocrc", "default window, no CRC", 0, true).against("tcp", noTarget, tcp),
+		bulk("bulk-wide", "4 MiB window, CRC", wide, false).against("tcp", noTarget, tcp),
+		datnetSection.newRow("datnet/rtt", "64 B round trip, CRC", microseconds,
+			udapl(workload.Spec{Kind: workload.ConnPingPong, Size: small, Datnet: true})).
+			against("tcp", noTarget, goTrial("TCP in Go", workload.Spec{Kind: workload.ConnPingPong, Size: small})),
 	}
 }

@@ -7,6 +7,9 @@ import (
 	"net"
 	"net/netip"
 	"time"
+
+	"github.com/udapl/udapl/dat/datnet"
+	"github.com/udapl/udapl/ia"
 )
 
 // The first byte of each of ConnStream's writes says whether to answer it.
@@ -15,8 +18,51 @@ const (
 	answer = 1
 )
 
+// A network makes connections: TCP's, or datnet's.
+type network interface {
+	listen() (net.Listener, error)
+	dial(ctx context.Context, address string) (net.Conn, error)
+	io.Closer
+}
+
+func (s Spec) network() (network, error) {
+	if !s.Datnet {
+		return tcp{}, nil
+	}
+	adapter, err := s.openAdapter()
+	return overDAT{adapter, datnet.Config{Window: s.Window}}, err
+}
+
+type tcp struct{}
+
+func (tcp) Close() error { return nil }
+
+func (tcp) listen() (net.Listener, error) {
+	return net.Listen("tcp", netip.AddrPortFrom(loopback, 0).String())
+}
+
+func (tcp) dial(ctx context.Context, address string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "tcp", address)
+}
+
+type overDAT struct {
+	*ia.IA
+	config datnet.Config
+}
+
+func (n overDAT) listen() (net.Listener, error) { return datnet.Listen(n.IA, 0, n.config) }
+
+func (n overDAT) dial(ctx context.Context, address string) (net.Conn, error) {
+	return datnet.Dial(ctx, n.IA, address, n.config)
+}
+
 func (s Spec) serveConn(ready func(uint16)) (Sample, error) {
-	listener, err := net.Listen("tcp", netip.AddrPortFrom(loopback, 0).String())
+	network, err := s.network()
+	if err != nil {
+		return nil, err
+	}
+	defer network.Close()
+	listener, err := network.listen()
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +91,12 @@ func (s Spec) serveConn(ready func(uint16)) (Sample, error) {
 }
 
 func (s Spec) driveConn(ctx context.Context, port uint16) (Sample, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", netip.AddrPortFrom(loopback, port).String())
+	network, err := s.network()
+	if err != nil {
+		return nil, err
+	}
+	defer network.Close()
+	conn, err := network.dial(ctx, netip.AddrPortFrom(loopback, port).String())
 	if err != nil {
 		return nil, err
 	}

@@ -22,9 +22,12 @@ type host struct {
 	out, in *ia.LMR
 }
 
+func (s Spec) openAdapter() (*ia.IA, error) {
+	return ia.Open("soft:"+loopback.String(), ia.Config{Soft: ia.SoftConfig{NoCRC: s.NoCRC}})
+}
+
 func (s Spec) open() (h host, err error) {
-	h.adapter, err = ia.Open("soft:"+loopback.String(), ia.Config{Soft: ia.SoftConfig{NoCRC: s.NoCRC}})
-	if err != nil {
+	if h.adapter, err = s.openAdapter(); err != nil {
 		return h, err
 	}
 	if h.zone, err = h.adapter.NewPZ(); err == nil {

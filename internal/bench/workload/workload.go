@@ -37,6 +37,7 @@ type Spec struct {
 	Poll        bool
 	NoCRC       bool
 	Datnet      bool // rather than TCP
+	Window      int  // datnet's
 }
 
 // Metric names a figure that a run gives.
