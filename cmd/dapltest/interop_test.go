@@ -58,15 +58,33 @@ func startCServer(t *testing.T, adapter testenv.Adapter) (_ *testenv.Process, qu
 
 func TestGoClientWithCServer(t *testing.T) {
 	eachPair(t, func(t *testing.T, goSide, cSide testenv.Adapter) {
-		c, qualifier := startCServer(t, cSide)
-		for _, test := range interopTests {
-			pass(t, strings.Replace(test, "@", reach(goSide, qualifier), 1))
+		for range 3 {
+			if visitCServer(t, goSide, cSide) {
+				return
+			}
+			t.Log("siw failed a connect because C's server spoke first, so trying a new server")
 		}
-		pass(t, "-T Q"+reach(goSide, qualifier))
-		output := cleanOutput(t, c)
-		assert.Equal(t, 5, strings.Count(output, "Transaction Test Finished"))
-		assert.Equal(t, 4, strings.Count(output, "Detaching"))
+		t.Fail()
 	})
+}
+
+// visitCServer returns false only after a fault that no client can prevent: C's
+// server for -T P sends as soon as it has accepted, and now and then that makes siw
+// fail the connect.
+func visitCServer(t *testing.T, goSide, cSide testenv.Adapter) bool {
+	c, qualifier := startCServer(t, cSide)
+	for _, test := range interopTests {
+		r := runJSON(t, strings.Replace(test, "@", reach(goSide, qualifier), 1))
+		if goSide == testenv.IWARP && r.Test == "performance" && strings.Contains(r.Error, "CONNECT_ERROR") {
+			return false
+		}
+		require.True(t, r.Passed, "%s: %s", test, r.Error)
+	}
+	pass(t, "-T Q"+reach(goSide, qualifier))
+	output := cleanOutput(t, c)
+	assert.Equal(t, 5, strings.Count(output, "Transaction Test Finished"))
+	assert.Equal(t, 4, strings.Count(output, "Finished performance test.  Exiting"))
+	return true
 }
 
 func TestCClientWithGoServer(t *testing.T) {

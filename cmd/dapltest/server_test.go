@@ -214,3 +214,21 @@ func TestInterruptEndsBothSides(t *testing.T) {
 	assert.Equal(t, cli.ExitFailure, client.Wait())
 	assert.Contains(t, client.Stderr(), "DAT_")
 }
+
+func TestWrongDataFailsTheServer(t *testing.T) {
+	onHost(t)
+	s := startServer(t, testenv.Soft)
+	write := wire.Op{Initiator: wire.Client, Transfer: wire.Transfer{Kind: wire.Write, SegmentSize: 2, Segments: 1}}
+	command := wire.Transaction{Iterations: 1, Threads: 1, Width: 1, Validate: true, Ops: []wire.Op{write}}
+	// The client greets as C does and then writes the extension's pattern, whose second byte differs.
+	control, welcome := welcomeFor(t, s, wire.Hello{Test: wire.TestTransaction}.Encode(), command.Encode())
+	test, err := transaction.Prepare(link.NewSession(t.Context(), control.Group.Adapter()), command, wire.Client)
+	require.NoError(t, err)
+	_, err = test.Run(link.Target{Addr: testenv.Soft.Addr, First: welcome.First}, wire.Self, nil)
+	require.Error(t, err)
+	require.NoError(t, control.Group.Hangup())
+
+	pass(t, "-T Q"+s.client)
+	assert.Equal(t, cli.ExitFailure, s.Wait())
+	assert.Contains(t, s.Stderr(), "byte 1 is 0x02, not 0x01")
+}
