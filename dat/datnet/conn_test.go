@@ -154,14 +154,17 @@ func TestBothCloseAtOnce(t *testing.T) {
 	})
 }
 
-const parting = 3 * defaultWindow
+const (
+	partingWindow = 256 << 10
+	parting       = 3 * partingWindow
+)
 
 func writeAndExit() {
 	adapter, err := ia.Open(os.Args[1], ia.Config{})
 	if err != nil {
 		panic(err)
 	}
-	conn, err := Dial(context.Background(), adapter, os.Args[2], patient(Config{}))
+	conn, err := Dial(context.Background(), adapter, os.Args[2], patient(Config{Window: partingWindow}))
 	if err != nil {
 		panic(err)
 	}
@@ -183,7 +186,7 @@ func TestExit(t *testing.T) {
 			child := testenv.StartSelf(t, "write-and-exit", a.Name, listener.Addr().String(), how)
 			conn := accept(t, listener)
 			// The last window is read only once the writer has gone.
-			head := make([]byte, parting-defaultWindow)
+			head := make([]byte, parting-partingWindow)
 			_, err := io.ReadFull(conn, head)
 			require.NoError(t, err)
 			require.Zero(t, child.Wait())

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	defaultWindow        = 512 << 10
+	defaultWindow        = 1 << 20
 	minWindow, maxWindow = 4 << 10, 1 << 30
 	defaultCloseTimeout  = 10 * time.Second
 	defaultKeepalive     = 15 * time.Second
@@ -32,7 +32,7 @@ const (
 // Config holds the settings of connections. The zero value works.
 type Config struct {
 	// Window is how many bytes may be written and not yet read, in each direction:
-	// from 4 KiB to 1 GiB, and 512 KiB by default. The smaller of the two ends'
+	// from 4 KiB to 1 GiB, and 1 MiB by default. The smaller of the two ends'
 	// values applies. On a real adapter, twice this much counts against the
 	// locked-memory limit.
 	Window int

@@ -36,8 +36,8 @@ func newFlow(window int, dialled bool) flow {
 func (f *flow) readable() int { return int(f.peer.written - f.now.consumed) }
 func (f *flow) writable() int { return int(f.window - (f.now.written - f.peer.consumed)) }
 
-// stride is how many bytes are worth a status. Several to a window keep both ends busy.
-func (f *flow) stride() int { return int(f.window / 4) }
+// stride is how many bytes are worth a status. Two to a window keep both ends busy.
+func (f *flow) stride() int { return int(f.window / 2) }
 
 // due reports whether a status should be sent, and may be.
 func (f *flow) due() bool {

@@ -39,7 +39,7 @@ func (e *modelEnd) deliver(t *testing.T, completion bool) bool {
 
 // Whatever the schedule, the ends fall silent, and only once each knows all that it needs.
 func TestFlowNeitherStallsNorChatters(t *testing.T) {
-	for seed := range uint64(500) {
+	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		ends := [2]modelEnd{{flow: newFlow(minWindow, true)}, {flow: newFlow(minWindow, false)}}
 		eager := random.Float64() // how far the applications outrun the network

@@ -158,7 +158,6 @@ func scaleRows() []row {
 }
 
 func datnetRows() []row {
-	const wide = 4 << 20 // as TCP's own buffers grow to
 	stream := workload.Spec{Kind: workload.ConnStream, Size: large}
 	tcp := goTrial("TCP in Go", stream)
 	bulk := func(name, title string, window int, noCRC bool) row {
@@ -168,8 +167,8 @@ func datnetRows() []row {
 	}
 	return []row{
 		bulk("bulk", "default window, CRC", 0, false).against("tcp", atLeast(0.6), tcp),
-		bulk("bulk-nocrc", "default window, no CRC", 0, true).against("tcp", noTarget, tcp),
-		bulk("bulk-wide", "4 MiB window, CRC", wide, false).against("tcp", noTarget, tcp),
+		bulk("bulk-nocrc", "default window, no CRC", 0, true).against("tcp", atLeast(0.6), tcp),
+		bulk("bulk-narrow", "256 KiB window, CRC", 256<<10, false).against("tcp", noTarget, tcp),
 		datnetSection.newRow("datnet/rtt", "64 B round trip, CRC", microseconds,
 			udapl(workload.Spec{Kind: workload.ConnPingPong, Size: small, Datnet: true})).
 			against("tcp", noTarget, goTrial("TCP in Go", workload.Spec{Kind: workload.ConnPingPong, Size: small})),
