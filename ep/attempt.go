@@ -20,13 +20,14 @@ type attempt struct {
 	released chan struct{}
 
 	// Guarded by the endpoint's lock.
-	conn        spi.Conn
-	active      bool
-	established bool
-	link        *link
-	arrivals    uint64    // messages received, at the last keepalive
-	linkUsed    bool      // the provider has had it
-	releasedAt  time.Time // zero if the endpoint's close cut timewait short
+	conn          spi.Conn
+	active        bool
+	established   bool
+	link          *link
+	arrivedBefore uint64    // messages received, on earlier connections
+	arrivals      uint64    // messages received, at the last keepalive
+	linkUsed      bool      // the provider has had it
+	releasedAt    time.Time // zero if the endpoint's close cut timewait short
 }
 
 // link is one queue pair, and what its completions have shown. A queue pair
@@ -179,8 +180,16 @@ func (a *attempt) Probe(opcode device.Opcode) bool {
 	return a.ep.requests.keepalive(opcode) || heard
 }
 
+func (a *attempt) Nudge(opcode device.Opcode) {
+	if a.ep.recvs.arrivals() == a.arrivedBefore {
+		a.ep.requests.nudge(opcode)
+	}
+}
+
 func (a *attempt) Established(privateData []byte, readsOut int) {
 	e := a.ep
+	a.arrivedBefore = e.recvs.arrived() // nothing changes it while the queue is gated
+	a.arrivals = a.arrivedBefore
 	a.established = true
 	e.state = dat.StateConnected
 	e.connects++

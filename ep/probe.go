@@ -64,6 +64,13 @@ func (q *requestQueue) keepalive(opcode device.Opcode) bool {
 	return true
 }
 
+func (q *requestQueue) nudge(opcode device.Opcode) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.home.Update(nil) // an earlier probe may be done
+	q.sendProbe(opcode)
+}
+
 // quiesce implements [spi.Owner.Quiesce].
 func (q *requestQueue) quiesce() int {
 	q.mu.Lock()

@@ -109,8 +109,8 @@ func (q *queue) hold(c *device.Completion) {
 // release retires what was held.
 func (q *queue) release(sink spi.Sink, out *spi.Events) {
 	q.gated = false
-	for i := range q.held {
-		sink.Retire(&q.held[i], out)
+	for len(q.held) > 0 {
+		q.held = q.held[sink.Retire(q.held, out):]
 	}
 	q.held = nil
 }
@@ -189,7 +189,9 @@ func gather(op string, zone *spi.Zone, sges []device.SGE, segments []dat.Segment
 		}
 		if segment.Length > 0 {
 			total += uint64(segment.Length)
-			sges = append(sges, device.SGE{Addr: region.Addr + uint64(segment.Offset), Length: uint32(segment.Length), LKey: region.LKey})
+			sges = append(sges, device.SGE{})
+			sge := &sges[len(sges)-1]
+			sge.Addr, sge.Length, sge.LKey = region.Addr+uint64(segment.Offset), uint32(segment.Length), region.LKey
 		}
 	}
 	if most := zone.Adapter.Attr.MaxMessage; total > uint64(most) {

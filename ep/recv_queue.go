@@ -110,8 +110,13 @@ func (q *recvQueue) established() {
 	q.home.Update(func(out *spi.Events) { q.release(q, out) })
 }
 
-// Retire ends the receive that c names.
-func (q *recvQueue) Retire(c *device.Completion, out *spi.Events) {
+func (q *recvQueue) Retire(batch []device.Completion, out *spi.Events) int {
+	q.retire(&batch[0], out)
+	return 1
+}
+
+// retire ends the receive that c names.
+func (q *recvQueue) retire(c *device.Completion, out *spi.Events) {
 	if q.gated {
 		q.hold(c)
 		return
@@ -203,9 +208,12 @@ func (q *recvQueue) flush(out *spi.Events) {
 	q.connected, q.wrs, q.sges = false, nil, nil
 }
 
-// arrivals returns how many receives have ever succeeded. It needs the endpoint's lock.
+// arrived returns how many receives are known to have succeeded.
+func (q *recvQueue) arrived() uint64 { return q.received.Ops + q.receivedImmediate.Ops }
+
+// arrivals is arrived on a live connection. It needs the endpoint's lock.
 func (q *recvQueue) arrivals() (n uint64) {
-	q.home.Update(func(*spi.Events) { n = q.received.Ops + q.receivedImmediate.Ops })
+	q.home.Update(func(*spi.Events) { n = q.arrived() })
 	return n
 }
 

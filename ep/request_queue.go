@@ -2,6 +2,7 @@ package ep
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/device"
@@ -59,10 +60,10 @@ func (q *requestQueue) post(op string, requests []dat.Request) (int, error) {
 	if room := q.room(len(requests)); room < len(requests) {
 		requests, err = requests[:room], dat.ErrInsufficientResources
 	}
-	q.wrs, q.sges = q.wrs[:0], q.sges[:0]
-	for i := range requests {
-		if stageErr := q.stage(op, &requests[i], head+uint32(i)); stageErr != nil {
-			err = stageErr
+	q.wrs, q.sges = slices.Grow(q.wrs[:0], len(requests))[:len(requests)], q.sges[:0]
+	for i := q.stagePlain(requests, head); i < len(requests); i++ {
+		if stageErr := q.stage(op, &requests[i], &q.wrs[i], head+uint32(i)); stageErr != nil {
+			q.wrs, err = q.wrs[:i], stageErr
 			break
 		}
 	}
@@ -115,9 +116,60 @@ func (q *requestQueue) submit(head uint32) (int, error) {
 	return n, err
 }
 
-// stage checks a request, and prepares its slot and its work request.
-func (q *requestQueue) stage(op string, r *dat.Request, place uint32) error {
-	wr := device.SendWR{ID: q.tag.ID(place), RemoteAddr: r.Remote.Addr, RKey: device.Key(r.Remote.Key)}
+// stagePlain is stage, in half the time, for the commonest batch: valid sends and
+// writes of one segment each, in one region. It returns how many it staged, and
+// leaves the first that is anything else to stage.
+func (q *requestQueue) stagePlain(requests []dat.Request, head uint32) int {
+	if len(requests) == 0 || len(requests[0].Segments) != 1 {
+		return 0
+	}
+	lmr := requests[0].Segments[0].LMR
+	region := q.setup.zone.Usable(lmr, dat.LocalRead)
+	if region == nil {
+		return 0
+	}
+	// Comparing interfaces is a call, which would spill the main loop's registers.
+	for i := 1; i < len(requests); i++ {
+		if segments := requests[i].Segments; len(segments) != 1 || segments[0].LMR != lmr {
+			requests = requests[:i]
+		}
+	}
+	wrs, sges := q.wrs[:len(requests)], slices.Grow(q.sges, len(requests))[:len(requests)]
+	most := uint64(q.ep.adapter.Attr.MaxMessage)
+	n := 0
+	for ; n < len(requests); n++ {
+		r := &requests[n]
+		offset, length := r.Segments[0].Offset, r.Segments[0].Length
+		opcode := device.OpSend
+		if r.Op == dat.OpWrite && length <= r.Remote.Length {
+			opcode = device.OpWrite
+		} else if r.Op != dat.OpSend {
+			break
+		}
+		if r.Flags&^plainFlags != 0 || r.Immediate != 0 || r.Invalidate != 0 ||
+			length == 0 || uint64(length) > most || !region.Holds(offset, length) {
+			break
+		}
+		sge, wr, s := &sges[n], &wrs[n], q.at(head+uint32(n))
+		sge.Addr, sge.Length, sge.LKey = region.Addr+uint64(offset), uint32(length), region.LKey
+		s.cookie, s.length, s.op = r.Cookie, uint32(length), r.Op
+		*wr = device.SendWR{}
+		wr.ID, wr.RemoteAddr, wr.RKey = q.tag.ID(head+uint32(n)), r.Remote.Addr, device.Key(r.Remote.Key)
+		wr.Opcode, wr.NumSGE = opcode, 1
+		s.flags, wr.Flags = q.signal(r.Flags)
+		if uint32(length) <= q.inline {
+			wr.Flags |= device.SendInline
+		}
+	}
+	q.sges = sges[:n]
+	return n
+}
+
+// stage checks a request, and prepares its slot and its work request. It fills
+// them in place, because copying a struct that was just written stalls the processor.
+func (q *requestQueue) stage(op string, r *dat.Request, wr *device.SendWR, place uint32) error {
+	*wr = device.SendWR{}
+	wr.ID, wr.RemoteAddr, wr.RKey = q.tag.ID(place), r.Remote.Addr, device.Key(r.Remote.Key)
 	need, limit := dat.LocalRead, q.setup.MaxRequestSegments
 	switch {
 	case r.Flags&^allFlags != 0:
@@ -130,7 +182,7 @@ func (q *requestQueue) stage(op string, r *dat.Request, place uint32) error {
 		wr.Opcode = device.OpWrite
 	default:
 		var err error
-		if need, limit, err = q.describeRare(op, r, &wr); err != nil {
+		if need, limit, err = q.describeRare(op, r, wr); err != nil {
 			return err
 		}
 	}
@@ -142,14 +194,14 @@ func (q *requestQueue) stage(op string, r *dat.Request, place uint32) error {
 		return spi.Refuse(op, dat.ErrLength, "the segments hold %d bytes, but the remote buffer only %d", length, r.Remote.Length)
 	}
 	wr.NumSGE = uint16(len(sges) - len(q.sges))
-	s := slot{cookie: r.Cookie, length: length, op: r.Op}
+	s := q.at(place)
+	s.cookie, s.length, s.op = r.Cookie, length, r.Op
 	s.flags, wr.Flags = q.signal(r.Flags)
 	// Inline bytes are copied now, before the read that a fence waits for has filled them.
 	if need == dat.LocalRead && length <= q.inline && length > 0 && wr.Flags&device.SendFence == 0 {
 		wr.Flags |= device.SendInline
 	}
-	*q.at(place) = s
-	q.wrs, q.sges = append(q.wrs, wr), sges
+	q.sges = sges
 	return nil
 }
 
@@ -193,6 +245,9 @@ func checkAtomic(op string, adapter *spi.Adapter, r *dat.Request) error {
 }
 
 const allFlags = dat.CompletionSuppress | dat.CompletionSolicitedWait | dat.CompletionUnsignalled | dat.CompletionBarrierFence
+
+// plainFlags leaves out the fence, which bears on inlining.
+const plainFlags = allFlags &^ dat.CompletionBarrierFence
 
 func unknownFlags(op string, flags dat.CompletionFlags) error {
 	return spi.Refuse(op, dat.ErrInvalidParameter, "unknown flags %v", flags&^allFlags)

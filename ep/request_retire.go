@@ -12,8 +12,35 @@ func (q *requestQueue) ungate() {
 	q.home.Update(func(out *spi.Events) { q.release(q, out) })
 }
 
-// Retire ends the request that c names, and every one before it.
-func (q *requestQueue) Retire(c *device.Completion, out *spi.Events) {
+// Retire takes in one pass the usual run: successes, in order, that each give an event.
+func (q *requestQueue) Retire(batch []device.Completion, out *spi.Events) (n int) {
+	tail := q.tail.Load()
+	if !q.gated && !q.draining {
+		for limit := min(len(batch), int(q.head.Load()-tail)); n < limit; n++ {
+			c, place := &batch[n], tail+uint32(n)
+			s := q.at(place)
+			if c.ID != q.tag.ID(place) || c.Status != device.StatusSuccess || s.flags&suppressed != 0 || s.op == dat.OpBind {
+				break
+			}
+			q.fill(out.Add(s.flags&quiet == 0), s)
+		}
+	}
+	if n == 0 {
+		q.retire(&batch[0], out)
+		return 1
+	}
+	q.tail.Store(tail + uint32(n))
+	return n
+}
+
+// fill makes event the success of s.
+func (q *requestQueue) fill(event *dat.Event, s *slot) {
+	event.Number, event.EP = dat.DTOCompletion, q.ep
+	event.Op, event.Cookie, event.Length = s.op, s.cookie, int(s.length)
+}
+
+// retire ends the request that c names, and every one before it.
+func (q *requestQueue) retire(c *device.Completion, out *spi.Events) {
 	if q.gated {
 		q.held = append(q.held, *c)
 		return
@@ -32,9 +59,7 @@ func (q *requestQueue) Retire(c *device.Completion, out *spi.Events) {
 	case s.op == dat.OpBind:
 		q.finishBind(s, dat.StatusSuccess, out)
 	case s.flags&suppressed == 0:
-		event := out.Add(s.flags&quiet == 0)
-		event.Number, event.EP = dat.DTOCompletion, q.ep
-		event.Op, event.Cookie, event.Length = s.op, s.cookie, int(s.length)
+		q.fill(out.Add(s.flags&quiet == 0), s)
 	}
 	q.tail.Store(place + 1)
 	if q.draining {

@@ -5,39 +5,50 @@ import (
 	"github.com/udapl/udapl/internal/spi"
 )
 
+const opDequeue = "evd.Dequeue"
+
 // Dequeue takes the next event without blocking, or returns [dat.ErrQueueEmpty].
 // Calling it in a loop is the polling mode: the lowest latency, for a whole core.
-func (e *EVD) Dequeue() (dat.Event, error) {
-	var one [1]dat.Event
-	_, err := e.DequeueBatch(one[:])
-	return one[0], err
+func (e *EVD) Dequeue() (event dat.Event, err error) {
+	e.mu.Lock()
+	if err = e.refill(); err == nil {
+		e.events.TakeOne(&event)
+		e.settle()
+	}
+	e.mu.Unlock()
+	return event, err
 }
 
 // DequeueBatch is Dequeue for up to len(events) events. It returns how many it
 // stored, which is at least one unless it fails.
-func (e *EVD) DequeueBatch(events []dat.Event) (int, error) {
-	const op = "evd.Dequeue"
+func (e *EVD) DequeueBatch(events []dat.Event) (n int, err error) {
 	if len(events) == 0 {
-		return 0, spi.Refuse(op, dat.ErrInvalidParameter, "the slice has no room for an event")
+		return 0, spi.Refuse(opDequeue, dat.ErrInvalidParameter, "the slice has no room for an event")
 	}
 	e.mu.Lock()
-	if e.closed {
-		e.mu.Unlock()
-		return 0, spi.Closed(op)
+	if err = e.refill(); err == nil {
+		n = e.events.Take(events)
+		e.settle()
 	}
+	e.mu.Unlock()
+	return n, err
+}
+
+// refill fails unless there is an event to take.
+func (e *EVD) refill() error {
+	if e.closed {
+		return spi.Closed(opDequeue)
+	}
+	e.counters.Dequeues++
 	if e.events.Len() == 0 && e.cq != nil {
 		if e.drain(); e.events.Len() == 0 && e.cq.Progress() {
 			e.drain()
 		}
 	}
-	n := e.events.Take(events)
-	e.counters.Dequeues++
-	var err error
-	if n == 0 {
-		e.counters.EmptyDequeues++
-		err = dat.ErrQueueEmpty
+	if e.events.Len() > 0 {
+		return nil
 	}
+	e.counters.EmptyDequeues++
 	e.settle()
-	e.mu.Unlock()
-	return n, err
+	return dat.ErrQueueEmpty
 }

@@ -92,11 +92,12 @@ func (e *EVD) drain() {
 	}
 	for {
 		n, err := e.cq.Poll(e.polled)
-		for i := range e.polled[:n] {
-			c := &e.polled[i]
-			if sink := e.routes.find(c); sink != nil {
-				sink.Retire(c, &e.events)
+		for batch := e.polled[:n]; len(batch) > 0; {
+			taken := 1
+			if sink := e.routes.find(&batch[0]); sink != nil {
+				taken = sink.Retire(batch, &e.events)
 			}
+			batch = batch[taken:]
 		}
 		if err != nil {
 			e.loseCQ(err)

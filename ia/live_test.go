@@ -147,7 +147,7 @@ func TestKeepalive(t *testing.T) {
 		require.Len(r.t, r.qp().Sends(), 1)
 		assert.Equal(r.t, want, r.qp().Sends()[0].Opcode)
 	}
-	onRigWith(t, device.IWARP, openibcma.Config{}, func(_ *testing.T, r *rig) {
+	onRigWith(t, iWARP, openibcma.Config{}, func(_ *testing.T, r *rig) {
 		r.establish(options)
 		probe(r, device.OpRead)
 		r.qp().CompleteSend(device.StatusSuccess)
@@ -226,7 +226,7 @@ func TestFaultAfterTheDisconnectRequestIsReported(t *testing.T) {
 }
 
 func TestMessagesAreSignsOfLife(t *testing.T) {
-	onRigWith(t, device.IWARP, openibcma.Config{}, func(t *testing.T, r *rig) {
+	onRigWith(t, iWARP, openibcma.Config{}, func(t *testing.T, r *rig) {
 		r.separate()
 		r.establish(ep.ConnectOptions{Transport: dat.TransportOptions{Keepalive: time.Second}})
 		for range 5 {
@@ -235,5 +235,27 @@ func TestMessagesAreSignsOfLife(t *testing.T) {
 			time.Sleep(time.Second)
 			r.quiet()
 		}
+	})
+}
+
+func TestSilentConnectionIsNudgedWhereFramesAreOverlooked(t *testing.T) {
+	siw := model{device.IWARP, device.CapOverlooksFirstFrames}
+	onRigWith(t, siw, openibcma.Config{}, func(t *testing.T, r *rig) {
+		require.NoError(t, r.ep.PostRecv(1, r.memory))
+		connected(r)
+		time.Sleep(time.Second)
+		require.Len(t, r.qp().Sends(), 1)
+		assert.Equal(t, device.OpWrite, r.qp().Sends()[0].Opcode)
+		r.qp().CompleteSend(device.StatusSuccess)
+		r.qp().CompleteRecv(device.StatusSuccess)
+		time.Sleep(time.Minute)
+		assert.Empty(t, r.qp().Sends(), "a message has come, so there is no need")
+	})
+	onRigWith(t, siw, openibcma.Config{}, func(t *testing.T, r *rig) {
+		accepting(r)
+		r.raise(device.Event{Kind: device.Established})
+		time.Sleep(time.Minute)
+		require.Len(t, r.qp().Sends(), 1)
+		assert.Equal(t, device.OpRead, r.qp().Sends()[0].Opcode)
 	})
 }

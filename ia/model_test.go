@@ -142,9 +142,9 @@ func runSchedule(t *testing.T, seed uint64, seen map[dat.EventNumber]int) {
 }
 
 func (w *world) open() {
-	w.dev = scripted.New(device.IWARP, 0)
+	w.dev = scripted.New(device.IWARP, device.CapOverlooksFirstFrames)
 	if w.timewait = w.chance(2); w.timewait {
-		w.dev = scripted.New(device.InfiniBand, device.CapTimewait|device.CapSilentFaults|device.CapLateAnswer)
+		w.dev = scripted.New(infiniBand.transport, infiniBand.caps)
 	}
 	var err error
 	w.adapter, err = ia.OpenOn(w.dev, ia.Config{})

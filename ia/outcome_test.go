@@ -129,7 +129,7 @@ func TestResolutionRetries(t *testing.T) {
 	t.Setenv("DAPL_CM_ROUTE_RETRY_COUNT", "9")
 	config := openibcma.Config{RouteRetries: 3, RouteTimeout: time.Second}
 
-	onRigWith(t, device.InfiniBand, config, func(t *testing.T, r *rig) {
+	onRigWith(t, infiniBand, config, func(t *testing.T, r *rig) {
 		resolvingAddr(r)
 		for range 3 {
 			r.quiet()
@@ -139,7 +139,7 @@ func TestResolutionRetries(t *testing.T) {
 		assert.Equal(t, 3, r.id().Record().AddrTries)
 		assert.Equal(t, 100*time.Millisecond, r.id().Record().Timeout)
 	})
-	onRigWith(t, device.InfiniBand, config, func(t *testing.T, r *rig) {
+	onRigWith(t, infiniBand, config, func(t *testing.T, r *rig) {
 		resolvingRoute(r)
 		for _, errno := range []syscall.Errno{syscall.EBUSY, syscall.ENOMEM, syscall.ETIMEDOUT, syscall.EBUSY} {
 			r.quiet()

@@ -37,12 +37,23 @@ type rig struct {
 }
 
 func onRig(t *testing.T, test func(t *testing.T, r *rig)) {
-	onRigWith(t, device.InfiniBand, openibcma.Config{}, test)
+	onRigWith(t, infiniBand, openibcma.Config{}, test)
 }
 
-func onRigWith(t *testing.T, transport device.Transport, config openibcma.Config, test func(t *testing.T, r *rig)) {
+// model is a kind of device, since one must be made inside its test's bubble.
+type model struct {
+	transport device.Transport
+	caps      device.Caps
+}
+
+var (
+	infiniBand = model{device.InfiniBand, device.CapTimewait | device.CapSilentFaults | device.CapLateAnswer}
+	iWARP      = model{device.IWARP, 0}
+)
+
+func onRigWith(t *testing.T, m model, config openibcma.Config, test func(t *testing.T, r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, dev: scripted.New(transport, device.CapTimewait|device.CapSilentFaults|device.CapLateAnswer)}
+		r := &rig{t: t, dev: scripted.New(m.transport, m.caps)}
 		var err error
 		r.adapter, err = ia.OpenOn(r.dev, ia.Config{Provider: openibcma.New(config)})
 		require.NoError(t, err)

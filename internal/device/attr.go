@@ -37,6 +37,9 @@ const (
 	// [Disconnected], until this side's Disconnect. One that cannot is completed with
 	// a failure, or as flushed.
 	CapLateAnswer
+	// CapOverlooksFirstFrames means that an acceptor may leave the first frames unread
+	// until more bytes come, as Linux's soft iWARP does.
+	CapOverlooksFirstFrames
 )
 
 // Has reports whether c holds all of want.

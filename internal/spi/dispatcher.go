@@ -38,7 +38,9 @@ type Dispatcher interface {
 
 // Sink turns a work queue's completions into events, under the EVD's lock.
 type Sink interface {
-	Retire(c *device.Completion, out *Events)
+	// Retire takes the first completion, which is its own, and may go on with more
+	// of its own. It returns how many it took.
+	Retire(batch []device.Completion, out *Events) int
 }
 
 // Watched is a work queue given to [Dispatcher.Watch].

@@ -16,7 +16,8 @@ const Newest Serial = math.MaxUint64
 // Events is an EVD's queue: a ring that grows rather than drop an event. The
 // EVD's lock guards it.
 type Events struct {
-	ring        []entry // its length is zero or a power of two; unused entries are zero
+	ring        []dat.Event // its length is zero or a power of two; unused entries are zero
+	serials     []Serial    // beside ring, so that a run of events moves in one copy
 	first, size int
 	last        Serial
 	notifying   bool
@@ -26,12 +27,7 @@ type Events struct {
 	Async []dat.Event
 }
 
-type entry struct {
-	event  dat.Event
-	serial Serial
-}
-
-func (q *Events) at(i int) *entry { return &q.ring[(q.first+i)&(len(q.ring)-1)] }
+func (q *Events) at(i int) int { return (q.first + i) & (len(q.ring) - 1) }
 
 // Len returns the number of events queued.
 func (q *Events) Len() int { return q.size }
@@ -44,7 +40,7 @@ func (q *Events) Notifying() bool { return q.notifying }
 func (q *Events) Last() Serial { return q.last }
 
 // Gone reports whether the event s and all before it have left the queue.
-func (q *Events) Gone(s Serial) bool { return q.size == 0 || s < q.at(0).serial }
+func (q *Events) Gone(s Serial) bool { return q.size == 0 || s < q.serials[q.first] }
 
 // Add appends a zero event, for the caller to fill in at once.
 func (q *Events) Add(notify bool) *dat.Event {
@@ -54,44 +50,66 @@ func (q *Events) Add(notify bool) *dat.Event {
 	added := q.at(q.size)
 	q.size++
 	q.last++
-	added.serial = q.last
-	q.notifying = q.notifying || notify
-	return &added.event
+	q.serials[added] = q.last
+	if notify {
+		q.notifying = true
+	}
+	return &q.ring[added]
 }
 
 func (q *Events) grow() {
-	ring := make([]entry, max(8, 2*len(q.ring)))
-	n := copy(ring, q.ring[q.first:])
-	copy(ring[n:], q.ring[:q.first])
-	q.ring, q.first = ring, 0
+	q.ring, q.serials, q.first = doubled(q.ring, q.first), doubled(q.serials, q.first), 0
+}
+
+func doubled[T any](full []T, first int) []T {
+	ring := make([]T, max(8, 2*len(full)))
+	n := copy(ring, full[first:])
+	copy(ring[n:], full[:first])
+	return ring
 }
 
 // Take moves the oldest events into dst, and returns how many.
 func (q *Events) Take(dst []dat.Event) int {
 	n := min(len(dst), q.size)
-	for i := range n {
-		oldest := q.at(i)
-		dst[i], oldest.event = oldest.event, dat.Event{}
+	if n == 1 { // spares the calls that move a run
+		q.TakeOne(&dst[0])
+		return 1
+	}
+	for moved := 0; moved < n; {
+		run := q.ring[q.at(moved):]
+		run = run[:copy(dst[moved:n], run)]
+		clear(run)
+		moved += len(run)
 	}
 	q.first += n
 	q.shrink(q.size - n)
 	return n
 }
 
+// TakeOne moves the oldest event, which must exist, into dst.
+func (q *Events) TakeOne(dst *dat.Event) {
+	oldest := &q.ring[q.first]
+	*dst = *oldest
+	*oldest = dat.Event{}
+	q.first++
+	q.shrink(q.size - 1)
+}
+
 // Filter removes those events up to last for which keep, which may change them,
 // says false. Later events cost it nothing.
 func (q *Events) Filter(last Serial, keep func(*dat.Event) bool) {
-	end := sort.Search(q.size, func(i int) bool { return q.at(i).serial > last })
+	end := sort.Search(q.size, func(i int) bool { return q.serials[q.at(i)] > last })
 	removed := 0
 	for i := end - 1; i >= 0; i-- {
-		if candidate := q.at(i); !keep(&candidate.event) {
+		if candidate := q.at(i); !keep(&q.ring[candidate]) {
 			removed++
 		} else if removed > 0 {
-			*q.at(i + removed) = *candidate
+			to := q.at(i + removed)
+			q.ring[to], q.serials[to] = q.ring[candidate], q.serials[candidate]
 		}
 	}
 	for i := range removed {
-		*q.at(i) = entry{}
+		q.ring[q.at(i)] = dat.Event{}
 	}
 	q.first += removed
 	q.shrink(q.size - removed)
@@ -110,8 +128,8 @@ func (q *Events) shrink(size int) {
 func (q *Events) Find(match func(*dat.Event) bool) []Serial {
 	var found []Serial
 	for i := range q.size {
-		if candidate := q.at(i); match(&candidate.event) {
-			found = append(found, candidate.serial)
+		if candidate := q.at(i); match(&q.ring[candidate]) {
+			found = append(found, q.serials[candidate])
 		}
 	}
 	return found

@@ -41,6 +41,14 @@ func (z *Zone) Locate(op string, segment *dat.Segment, need dat.Privileges) (*Re
 	return region, nil
 }
 
+// Usable returns the region of lmr if Locate would accept any segment within it.
+func (z *Zone) Usable(lmr dat.LMR, need dat.Privileges) *Region {
+	if region, ok := handle.Inner[*Region](lmr); ok && !region.Closed() && region.Zone == z && region.Privileges&need == need {
+		return region
+	}
+	return nil
+}
+
 // Holds reports whether the range lies within r.
 func (r *Region) Holds(offset, length int) bool {
 	return uint(offset) <= uint(r.Length) && uint(length) <= uint(r.Length-offset)

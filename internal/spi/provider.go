@@ -73,6 +73,8 @@ type Owner interface {
 	// Probe posts an empty RDMA write or read. It reports false if nothing has
 	// completed since the previous probe was posted.
 	Probe(opcode device.Opcode) bool
+	// Nudge posts the same, with no verdict, unless a message has arrived.
+	Nudge(opcode device.Opcode)
 
 	// Established is called at most once.
 	Established(privateData []byte, readsOut int)

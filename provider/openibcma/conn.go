@@ -169,7 +169,8 @@ func (c *conn) start(terms spi.Terms) {
 
 func (c *conn) establish(in *input) {
 	var privateData []byte
-	if c.phase == connecting {
+	dialled := c.phase == connecting
+	if dialled {
 		privateData = in.PrivateData
 		c.terms.ReadsOut = min(c.terms.ReadsOut, in.ReadsOut)
 		c.local = cmp.Or(c.id.LocalAddr(), c.local)
@@ -179,6 +180,7 @@ func (c *conn) establish(in *input) {
 	c.m.log.Debug("established", "local", c.local, "remote", c.remote)
 	c.owner.Established(privateData, int(c.terms.ReadsOut))
 	c.scheduleKeepalive()
+	c.scheduleNudges(dialled)
 	if early := c.early; early != nil {
 		c.early = nil
 		c.step(*early)

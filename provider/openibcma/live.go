@@ -18,6 +18,9 @@ const (
 	// timewaitLimit outlasts the kernel's retries of a disconnect request, about
 	// 77 seconds, after which TIMEWAIT_EXIT is not coming.
 	timewaitLimit = 90 * time.Second
+
+	firstNudge  = 500 * time.Millisecond
+	secondNudge = 3 * time.Second
 )
 
 var errStopped = errors.New("the queue pair stopped, and the device gave no reason")
@@ -75,6 +78,23 @@ func (c *conn) limitDrain() {
 	limit := c.m.config.DrainTimeout
 	c.deadline.set(c, limit, func() {
 		c.step(happened(transportFault, fmt.Errorf("a graceful disconnect gave up: no posted request completed for %v", limit)))
+	})
+}
+
+// scheduleNudges sends the further bytes that make an acceptor read the frames that it
+// overlooked. The acceptor gets them by asking, since a C peer sends none; it waits
+// longer, because its peer fails on a frame that comes with the handshake's reply.
+func (c *conn) scheduleNudges(dialled bool) {
+	opcode, first := device.OpWrite, firstNudge
+	if !dialled {
+		opcode, first = device.OpRead, 4*firstNudge
+	}
+	if !c.m.attr.Caps.Has(device.CapOverlooksFirstFrames) || !dialled && c.terms.ReadsOut == 0 {
+		return
+	}
+	c.deadline.set(c, first, func() {
+		c.owner.Nudge(opcode)
+		c.deadline.set(c, secondNudge, func() { c.owner.Nudge(opcode) })
 	})
 }
 

@@ -148,6 +148,7 @@ func (p *openPort) caps() device.Caps {
 	iwarp := p.Transport == device.IWARP
 	add(device.CapImmediate|device.CapTimewait|device.CapSilentFaults|device.CapLateAnswer, !iwarp)
 	add(device.CapReadNeedsRemoteWrite, iwarp && p.vendor != siw)
+	add(device.CapOverlooksFirstFrames, p.vendor == siw)
 	add(device.CapAtomics, p.limits.atomic_cap != C.IBV_ATOMIC_NONE)
 	add(device.CapSRQResize, flags&C.IBV_DEVICE_SRQ_RESIZE != 0)
 	add(device.CapWindowType1, flags&C.IBV_DEVICE_MEM_WINDOW != 0 && p.makesWindows(device.WindowType1))

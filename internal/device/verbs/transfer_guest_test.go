@@ -60,7 +60,7 @@ func TestTransfers(t *testing.T) {
 func TestCaps(t *testing.T) {
 	assert.Equal(t, device.CapImmediate|device.CapAtomics|device.CapWindowType1|device.CapWindowType2|
 		device.CapSRQResize|device.CapTimewait|device.CapSilentFaults|device.CapLateAnswer, newRig(t, roceLink.addr).Attr().Caps)
-	assert.Zero(t, newRig(t, iwarpLink.addr).Attr().Caps)
+	assert.Equal(t, device.CapOverlooksFirstFrames, newRig(t, iwarpLink.addr).Attr().Caps)
 }
 
 func TestImmediateAndAtomics(t *testing.T) {
