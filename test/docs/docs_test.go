@@ -39,7 +39,7 @@ func pages(t *testing.T) map[string]string {
 func TestLinksLeadSomewhere(t *testing.T) {
 	all := pages(t)
 	for page, text := range all {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`).FindAllStringSubmatch(text, -1) {
+		for _, link := range regexp.MustCompile(`\]\(([^):# ]+)(#[^)]*)?\)`).FindAllStringSubmatch(text, -1) {
 			_, err := os.Stat(filepath.Join(root, filepath.Dir(page), link[1]))
 			assert.NoError(t, err, "in %s", page)
 		}
