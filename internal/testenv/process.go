@@ -43,6 +43,8 @@ type Process struct {
 	command *exec.Cmd
 	exited  chan struct{}
 	printed chan struct{} // holds a token once there is new output
+	// blameless keeps the output of a command that succeeded out of a failure's log.
+	blameless bool
 
 	mu                  sync.Mutex
 	stdout, stderr, all bytes.Buffer
@@ -73,6 +75,7 @@ func Run(t testing.TB, program string, args ...string) string {
 	if status := p.Wait(); status != 0 {
 		t.Fatalf("%v: exit status %d", p.command, status)
 	}
+	p.blameless = true
 	return p.Stdout()
 }
 
@@ -94,7 +97,7 @@ func start(t testing.TB, path string, args, variables []string) *Process {
 	t.Cleanup(func() {
 		kill()
 		p.Wait()
-		if t.Failed() {
+		if t.Failed() && !p.blameless {
 			t.Logf("output of %v:\n%s", p.command, p.Output())
 		}
 	})

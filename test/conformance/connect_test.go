@@ -227,7 +227,7 @@ func TestDupConnectGoesToTheSamePlace(t *testing.T) {
 }
 
 func TestAdapterConnectsToItself(t *testing.T) {
-	rig.Each(t, func(t *testing.T, h *rig.Host) {
+	rig.Each(t, func(_ *testing.T, h *rig.Host) {
 		client, server := h.NewEnd(ep.Config{}), h.NewEnd(ep.Config{})
 		rig.Join(client, server)
 		server.Tell(client)

@@ -170,11 +170,14 @@ func TestSolicitedWaitSleepsThroughOtherMessages(t *testing.T) {
 	rig.Each(t, func(t *testing.T, h *rig.Host) {
 		recvs := h.NewQueue(evd.Config{SolicitedOnly: true})
 		end, peer := h.PairWith(ep.Config{RecvEVD: recvs.EVD}, ep.Config{})
-		end.Recv(1)
-		end.Recv(2)
-		end.Recv(3)
-		// A new CQ may wake its first waiter once, who would then find any message.
+		for cookie := range dat.Cookie(4) {
+			end.Recv(cookie)
+		}
+		// A new EVD wakes for its first completion of any kind, so that is spent first.
+		peer.Do(dat.Request{Op: dat.OpSend, Flags: dat.CompletionSolicitedWait})
+		recvs.Done(dat.OpRecv, 0)
 		refused(t, dat.ErrTimeoutExpired, rig.Err(recvs.EVD.Wait(briefly(t))))
+
 		waiter := recvs.Park(t.Context(), 1)
 		peer.Do(dat.Request{Op: dat.OpSend})
 		if h.Adapter != testenv.IWARP { // whose driver loses the flag, so every message must wake

@@ -58,8 +58,8 @@ func TestNoARPAnswer(t *testing.T) {
 
 func TestTimeoutAndCloseDuringAddressResolution(t *testing.T) {
 	eachCable(t, ia.Config{}, func(t *testing.T, h *rig.Host, c cabled) {
-		// An address of its own, since the kernel remembers one that has failed.
-		to := netip.AddrPortFrom(c.unused.Next(), farQualifier)
+		to := netip.AddrPortFrom(c.unused, farQualifier)
+		// The kernel remembers an address that has failed, and would give up on it sooner.
 		testenv.Run(t, "ip", "neigh", "flush", "dev", c.Interface, "nud", "all")
 		hasty, patient := h.NewEnd(ep.Config{}), h.NewEnd(ep.Config{})
 		takes(t, short, func() {
@@ -105,7 +105,7 @@ func TestKeepaliveFindsACutCable(t *testing.T) {
 		idle := connectToPeer(t, h, c.far(), dat.TransportOptions{})
 		probed := connectToPeer(t, h, c.far(), dat.TransportOptions{Keepalive: time.Second, Retries: 2})
 		c.cut(t)
-		require.ErrorIs(t, failed(t, probed.End, dat.Broken, openibcma.EventBroken), dat.StatusTransport)
+		require.ErrorIs(t, failed(t, probed.End, dat.Broken, openibcma.EventBroken).Err, dat.StatusTransport)
 		probed.work.Empty()
 		assert.Equal(t, dat.StateConnected, idle.State(), "nothing else finds it so soon")
 	})
@@ -135,7 +135,14 @@ func TestLinkDown(t *testing.T) {
 		}
 		s := connectToPeer(t, h, c.far(), transport)
 		s.Recv(2)
-		t.Cleanup(func() { reopen(t, c.Adapter) })
+		t.Cleanup(func() {
+			// Once its link has been down, soft RoCE may never connect again, so it is made anew.
+			require.NoError(t, h.IA.Close())
+			if c.Interface == testenv.RoCE.Interface {
+				testenv.Run(t, "sh", "-ec", "rdma link delete rxe0; rdma link add rxe0 type rxe netdev roce0")
+			}
+			reopen(t, c.Adapter)
+		})
 		change(t, "ip link set "+c.Interface+" down", "ip link set "+c.Interface+" up")
 		failed(t, s.End, number, reason)
 		s.work.Completed(dat.OpRecv, 2, dat.StatusFlushed)

@@ -20,6 +20,7 @@ import (
 	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/ia"
 	"github.com/udapl/udapl/internal/testenv"
+	"github.com/udapl/udapl/provider/openibcma"
 	"github.com/udapl/udapl/test/internal/rig"
 )
 
@@ -61,13 +62,13 @@ func liveHeap() (objects, size int64) {
 	return int64(stats.HeapObjects), int64(stats.HeapAlloc)
 }
 
-// serveFickle answers each request in a way drawn by lot, until its EVD is closed.
+// serveFickle answers each request in a way drawn by lot, until its EVD is made unwaitable.
 func serveFickle(events *evd.EVD) error {
 	lot := rand.New(rand.NewPCG(1, 0))
 	for {
 		event, err := events.Wait(context.Background())
 		if err != nil {
-			return nil // the adapter has closed
+			return nil // the signal to stop
 		}
 		switch endpoint, _ := event.EP.(*ep.EP); {
 		case event.Number == dat.ConnectionRequest && lot.IntN(8) == 0:
@@ -82,7 +83,7 @@ func serveFickle(events *evd.EVD) error {
 		case event.Number.Final():
 			err = endpoint.Close()
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, dat.ErrInvalidHandle) { // which a request is once its listener has closed
 			return err
 		}
 	}
@@ -138,7 +139,7 @@ func cycle(ctx context.Context, h *rig.Host, to rig.Listener, lot *rand.Rand) (e
 }
 
 func churn(t *testing.T, h *rig.Host, to rig.Listener, cycles int) {
-	const clients = 4
+	const clients = 10 // enough to overlap the waits for a lost message
 	var established atomic.Int64
 	var group sync.WaitGroup
 	for client := range uint64(clients) {
@@ -147,7 +148,8 @@ func churn(t *testing.T, h *rig.Host, to rig.Listener, cycles int) {
 			for range cycles / clients {
 				ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 				connected, err := cycle(ctx, h, to, lot)
-				if cancel(); !assert.NoError(t, err) {
+				if cancel(); err != nil {
+					t.Error(err)
 					return
 				}
 				if connected {
@@ -160,9 +162,6 @@ func churn(t *testing.T, h *rig.Host, to rig.Listener, cycles int) {
 	t.Logf("%d of %d attempts connected", established.Load(), cycles)
 	require.False(t, t.Failed())
 	require.Greater(t, established.Load(), int64(cycles/10))
-	rig.Until(t, "the server has had a final event for every endpoint", func() bool {
-		return rig.Get(t, h.Peer().IA.Query).Counters.EPs.Open == 0
-	})
 }
 
 func TestRacingConnectsAndClosesLeakNothing(t *testing.T) {
@@ -178,30 +177,31 @@ func TestRacingConnectsAndClosesLeakNothing(t *testing.T) {
 		require.NoError(t, rig.Open(t, adapter, ia.Config{}).IA.Close())
 		closed := takeCensus(t, adapter)
 
-		h := rig.Open(t, adapter, ia.Config{})
+		h := rig.Open(t, adapter, withProvider(openibcma.Config{DisconnectTimeout: short}))
 		server := h.Peer()
+		open := takeCensus(t, adapter)
 		events := server.NewQueue(evd.Config{})
 		point, err := server.IA.Listen(dat.AnyQualifier, events.EVD,
 			ia.ListenOptions{Template: &ia.Template{Zone: server.Zone, Config: ep.Config{EVD: events.EVD}}})
 		require.NoError(t, err)
-		l := rig.Listener{ServicePoint: point, Queue: events}
-		// The server's EVD gets its completion queue with its first attempt.
-		first := server.NewEnd(ep.Config{EVD: events.EVD})
-		require.NoError(t, first.Connect(h.Addr, rig.Deaf, ep.ConnectOptions{}))
-		first.Expect(dat.NonPeerRejected)
-		require.NoError(t, first.Close())
 		served := make(chan error, 1)
 		go func() { served <- serveFickle(events.EVD) }()
 
 		// An open adapter keeps a few large buffers, so until it closes, objects are counted.
-		open := takeCensus(t, adapter)
 		objectsBefore, _ := liveHeap()
-		churn(t, h, l, cycles)
+		churn(t, h, rig.Listener{ServicePoint: point, Queue: events}, cycles)
+		// A request whose client has gone may still be on its way, so the listener goes first.
+		require.NoError(t, point.Close())
+		rig.Until(t, "the server has had a final event for every endpoint", func() bool {
+			return len(served) > 0 || rig.Get(t, server.IA.Query).Counters.EPs.Open == 0
+		})
+		require.NoError(t, errors.Join(events.EVD.SetWaitable(false), rig.Await(t, served), events.EVD.Close()))
 		open.returnsTo(t, adapter)
 		objects, _ := liveHeap()
 		assert.Less(t, objects-objectsBefore, objectSlack)
+		runtime.KeepAlive(events)
 
-		require.NoError(t, errors.Join(h.IA.Close(), server.IA.Close(), rig.Await(t, served)))
+		require.NoError(t, errors.Join(h.IA.Close(), server.IA.Close()))
 		closed.returnsTo(t, adapter)
 		t.Logf("the heap grew by %d objects", objects-objectsBefore)
 	})

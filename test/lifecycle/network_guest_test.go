@@ -60,7 +60,7 @@ func TestNoRoute(t *testing.T) {
 	eachCard(t, ia.Config{}, func(t *testing.T, h *rig.Host, _ cabled) {
 		client := h.NewEnd(ep.Config{})
 		dial(t, client, netip.MustParseAddrPort("198.51.100.1:7471"), ep.ConnectOptions{})
-		require.ErrorIs(t, failed(t, client, dat.Unreachable, openibcma.EventUnreachable), syscall.ENETUNREACH)
+		require.ErrorIs(t, failed(t, client, dat.Unreachable, openibcma.EventUnreachable).Err, syscall.ENETUNREACH)
 	})
 }
 
@@ -74,7 +74,7 @@ func TestSilentPeer(t *testing.T) {
 			dial(t, patient, to, ep.ConnectOptions{})
 			dial(t, cancelled, to, ep.ConnectOptions{})
 			dial(t, hasty, to, ep.ConnectOptions{Timeout: time.Second})
-			require.ErrorIs(t, failed(t, hasty, dat.TimedOut, openibcma.EventTimeout), os.ErrDeadlineExceeded)
+			require.ErrorIs(t, failed(t, hasty, dat.TimedOut, openibcma.EventTimeout).Err, os.ErrDeadlineExceeded)
 		})
 		// On soft iWARP all three are still inside rdma_connect, for two minutes.
 		takes(t, 0, func() {
@@ -97,7 +97,7 @@ func TestDeviceGivesUpOnASilentPeer(t *testing.T) {
 		change(t, "ip neigh replace "+neighbour+" lladdr 02:00:00:00:09:09", "ip neigh del "+neighbour)
 		client := h.NewEnd(ep.Config{})
 		dial(t, client, netip.AddrPortFrom(c.unused, 7471), ep.ConnectOptions{Timeout: -1})
-		require.ErrorIs(t, failed(t, client, dat.TimedOut, openibcma.EventTimeout), syscall.ETIMEDOUT)
+		require.ErrorIs(t, failed(t, client, dat.TimedOut, openibcma.EventTimeout).Err, syscall.ETIMEDOUT)
 	})
 }
 
@@ -109,7 +109,7 @@ func TestLocalFailure(t *testing.T) {
 	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max}))
 	defer func() { require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) }()
 	require.NoError(t, client.Connect(h.Addr, rig.Deaf, ep.ConnectOptions{}))
-	require.ErrorIs(t, failed(t, client, dat.Broken, openibcma.EventLocalFailure), syscall.EMFILE)
+	require.ErrorIs(t, failed(t, client, dat.Broken, openibcma.EventLocalFailure).Err, syscall.EMFILE)
 }
 
 func TestDeviceRemoval(t *testing.T) {

@@ -29,13 +29,13 @@ const (
 )
 
 // failed expects a failure that is the last event, and logs it for the table of faults.
-func failed(t *testing.T, end *rig.End, number dat.EventNumber, reason openibcma.Event) *openibcma.Cause {
+func failed(t *testing.T, end *rig.End, number dat.EventNumber, reason openibcma.Event) openibcma.Cause {
 	t.Helper()
 	cause := end.Failed(number, reason)
 	t.Log(cause)
 	assert.Contains(t, cause.Error(), number.String())
 	over(t, end)
-	return cause
+	return *cause
 }
 
 // over checks that an attempt whose final event has been taken gives no other.
@@ -88,9 +88,10 @@ func TestNoListener(t *testing.T) {
 		client.Completed(dat.OpRecv, 2, dat.StatusFlushed)
 		cause := failed(t, client, dat.NonPeerRejected, openibcma.EventRejected)
 		if h.Attr.Transport == ia.IWARP {
-			require.ErrorIs(t, cause, syscall.ECONNREFUSED)
+			require.ErrorIs(t, &cause, syscall.ECONNREFUSED)
+			assert.Equal(t, syscall.ECONNREFUSED, cause.Status)
 		} else {
-			require.ErrorContains(t, cause, "reason 8, invalid service ID")
+			require.ErrorContains(t, &cause, "reason 8, invalid service ID")
 		}
 	})
 }
@@ -139,7 +140,7 @@ func TestUnansweredRequestTimesOut(t *testing.T) {
 		l, client := h.Peer().Listen(ia.ListenOptions{}), h.NewEnd(ep.Config{})
 		takes(t, short, func() {
 			client.Dial(l, ep.ConnectOptions{Timeout: short})
-			require.ErrorIs(t, failed(t, client, dat.TimedOut, openibcma.EventTimeout), os.ErrDeadlineExceeded)
+			require.ErrorIs(t, failed(t, client, dat.TimedOut, openibcma.EventTimeout).Err, os.ErrDeadlineExceeded)
 		})
 		takes(t, 0, func() { require.NoError(t, h.IA.Close()) })
 	})

@@ -167,7 +167,7 @@ func Err[T any](_ T, err error) error { return err }
 // Until polls for a state that no event reports.
 func Until(t testing.TB, what string, reached func() bool) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(testenv.Patience)
 	for pause := 100 * time.Microsecond; !reached(); pause = min(2*pause, 100*time.Millisecond) {
 		require.True(t, time.Now().Before(deadline), "gave up waiting until %s", what)
 		time.Sleep(pause)
@@ -179,17 +179,15 @@ func Await[T any](t testing.TB, channel <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-channel:
-	case <-time.After(patience):
-		t.Fatalf("nothing came in %v", patience)
+	case <-time.After(testenv.Patience):
+		t.Fatalf("nothing came in %v", testenv.Patience)
 	}
 	return value
 }
 
 // Context returns a context for waits that must end by themselves.
 func Context(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	t.Cleanup(cancel)
 	return ctx
 }
-
-const patience = testenv.Patience / 3

@@ -9,6 +9,7 @@ import (
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/evd"
+	"github.com/udapl/udapl/internal/testenv"
 	"github.com/udapl/udapl/provider/openibcma"
 )
 
@@ -21,7 +22,7 @@ type Queue struct {
 // Next waits for the next event.
 func (q Queue) Next() dat.Event {
 	q.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
 	defer cancel()
 	event, err := q.EVD.Wait(ctx)
 	require.NoError(q.t, err)
