@@ -83,6 +83,8 @@ func (c *cq) poll(out []device.Completion) (int, error) {
 func (c *cq) Progress() bool { return false }
 
 func (c *cq) Arm(solicitedOnly bool) error {
+	// siw never notifies for a solicited message alone.
+	solicitedOnly = solicitedOnly && c.driver != C.SIW_DRIVER
 	for _, handle := range *c.handles.Load() {
 		if err := check("ibv_req_notify_cq", C.udapl_arm(handle, C._Bool(solicitedOnly))); err != nil {
 			return err

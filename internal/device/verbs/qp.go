@@ -43,8 +43,9 @@ type qp struct {
 	leftSRQ atomic.Bool
 
 	// mu orders changes of state. Until stopped is set, it also keeps raw alive.
-	mu      sync.Mutex
-	stopped bool
+	mu        sync.Mutex
+	stopped   bool
+	prodTimer *time.Timer
 }
 
 func (p *pd) CreateQP(config device.QPConfig) (device.QP, error) {
@@ -54,6 +55,9 @@ func (p *pd) CreateQP(config device.QPConfig) (device.QP, error) {
 		q.srq = config.SRQ.(*srq)
 		q.srq.hold()
 		config.RecvDepth, config.RecvSGE = 0, 0
+	}
+	if p.adapter.vendor == siw {
+		config.SendDepth += len(prodPauses)
 	}
 	err := q.reserve(config)
 	if err == nil {
@@ -218,6 +222,9 @@ func (q *qp) SetError() error {
 		return nil
 	}
 	q.stopped = true
+	if q.prodTimer != nil {
+		q.prodTimer.Stop()
+	}
 	attr := C.struct_ibv_qp_attr{qp_state: C.IBV_QPS_ERR}
 	status := C.ibv_modify_qp(q.raw, &attr, C.IBV_QP_STATE)
 	q.mu.Unlock()

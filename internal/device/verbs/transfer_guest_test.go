@@ -179,3 +179,16 @@ func TestWakeIsSticky(t *testing.T) {
 		c.Park()
 	}))
 }
+
+func TestProdsAreUnseen(t *testing.T) {
+	r := newRig(t, iwarpLink.addr)
+	a, p := r.pair()
+	q := a.QP.(*qp)
+	require.NotNil(t, q.prodTimer)
+	require.Nil(t, p.QP.(*qp).prodTimer)
+
+	// A real prod completes only if it is flushed.
+	must(a.PostSend([]device.SendWR{{ID: ^device.WRID(0), Opcode: device.OpWrite, Flags: device.SendSignaled}}, nil))
+	must(a.PostSend([]device.SendWR{{ID: 1, Opcode: device.OpRead, Flags: device.SendSignaled}}, nil))
+	assert.EqualValues(t, 1, r.complete(a.cq).ID)
+}

@@ -167,8 +167,9 @@ struct progress udapl_poll(const uintptr_t *cqs, int count, int first, struct co
 		if (got < 0)
 			return (struct progress){done, EIO};
 		for (const struct ibv_wc *wc = wcs; wc < wcs + got; wc++)
-			out[done++] = (struct completion){wc->wr_id, wc->qp_num, wc->byte_len, wc->imm_data,
-							  wc->status, recv_kind(wc, driver)};
+			if (wc->wr_id != HIDDEN_ID)
+				out[done++] = (struct completion){wc->wr_id, wc->qp_num, wc->byte_len, wc->imm_data,
+								  wc->status, recv_kind(wc, driver)};
 		if (got < wanted) {
 			left--;
 			at = at + 1 < count ? at + 1 : 0;
