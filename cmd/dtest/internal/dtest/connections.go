@@ -19,7 +19,7 @@ type pool []*ep.EP
 
 func (p *pool) grow(e *end, events *evd.EVD, size int) error {
 	for len(*p) < size {
-		endpoint, err := ep.New(e.zone, ep.Config{EVD: events, MaxRequestSegments: 1, MaxRecvSegments: 1})
+		endpoint, err := ep.New(e.zone, ep.Config{EVD: events, MaxRequests: 1, MaxRecvs: 1, MaxRequestSegments: 1, MaxRecvSegments: 1})
 		if err != nil {
 			return fmt.Errorf("endpoint %d of %d: %w", len(*p)+1, size, err)
 		}
