@@ -97,11 +97,7 @@ func (l *link) swapTriplets(ctx context.Context) (err error) {
 	if l.mode() == modeAll {
 		message = max(message, l.size)
 	}
-	readable := dat.LocalAccess
-	if l.adapter.Attributes().ReadNeedsRemoteWrite {
-		readable |= dat.RemoteWrite
-	}
-	if l.source, err = l.register(capacity, readable); err != nil {
+	if l.source, err = l.register(capacity, dat.LocalAccess|dat.ReadTarget); err != nil {
 		return err
 	}
 	if l.target, err = l.register(capacity, dat.AllPrivileges); err != nil {
@@ -170,7 +166,7 @@ func (l *link) post(ctx context.Context, request dat.Request, segment dat.Segmen
 	}
 	request.Cookie, request.Remote, request.Segments = l.posted, l.remote, []dat.Segment{segment}
 	_, err := l.endpoint.Post([]dat.Request{request})
-	if errors.Is(err, dat.ErrInvalidState) {
+	if errors.Is(err, dat.ErrDisconnected) {
 		// The connection has ended, and an event on its way says why.
 		for err = nil; err == nil; {
 			err = l.pump(ctx)
@@ -185,7 +181,7 @@ func (l *link) post(ctx context.Context, request dat.Request, segment dat.Segmen
 func (l *link) replenish() error {
 	for ; l.recvs < recvDepth; l.recvs++ {
 		err := l.endpoint.PostRecv(0, l.inbox.All())
-		if err != nil && !errors.Is(err, dat.ErrInvalidState) { // if it has ended, the next wait says so
+		if err != nil && !errors.Is(err, dat.ErrDisconnected) { // if it has ended, the next wait says so
 			return err
 		}
 	}
