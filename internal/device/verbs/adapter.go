@@ -17,7 +17,7 @@ import (
 // adapter implements [device.Device].
 //
 // Locks are taken in this order: reading, id.mu, qp.mu, and then any one of mu,
-// sizing, and the locks of workers and bindings.
+// sizing, and the locks of workers, bindings and siwOrder.
 type adapter struct {
 	*openPort
 	refs

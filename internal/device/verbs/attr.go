@@ -128,9 +128,6 @@ func (p *openPort) describe() device.Attr {
 		MaxAcceptData:  maxAcceptData,
 		MaxRejectData:  maxRejectData,
 	}
-	if p.vendor == siw {
-		attr.MaxQPDepth -= len(prodPauses)
-	}
 	if attr.Caps&(device.CapWindowType1|device.CapWindowType2) != 0 {
 		attr.MaxWindow = int(l.max_mw)
 	}

@@ -25,7 +25,6 @@ func (i *id) Connect(pair device.QP, param device.ConnParam) error {
 	if err := i.attach(pair.(*qp), param, i.adapter.attr.MaxConnectData); err != nil {
 		return err
 	}
-	i.active = true
 	raw, q, terms := i.raw, i.qp, i.terms
 	if i.adapter.Transport != device.IWARP {
 		return withConnParam(q, terms, func(param *C.struct_rdma_conn_param) error {
@@ -139,9 +138,6 @@ func (i *id) established(event *device.Event) {
 		event.ReadsIn, event.ReadsOut = event.ReadsOut, event.ReadsIn
 	case event.ReadsIn == 0 && event.ReadsOut == 0: // Not reported.
 		event.ReadsIn, event.ReadsOut = i.terms.ReadsIn, i.terms.ReadsOut
-	}
-	if i.active && i.adapter.vendor == siw {
-		i.qp.prod(prodPauses)
 	}
 	if i.disconnectDue {
 		i.adapter.report(check("rdma_disconnect", C.rdma_disconnect(i.raw)))

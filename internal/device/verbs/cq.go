@@ -35,6 +35,8 @@ type cq struct {
 	littered atomic.Bool
 	rings    []*ring // guarded by adapter.sizing
 
+	order siwOrder
+
 	parker   *parker
 	notified func(uintptr) bool
 	wakes    chan struct{} // for when the channel has died
@@ -61,9 +63,19 @@ func (a *adapter) CreateCQ() (device.CQ, error) {
 func handleOf[T any](object *T) C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(object))) }
 
 func (c *cq) Poll(out []device.Completion) (int, error) {
-	if c.adapter.bindings.inUse.Load() {
+	switch {
+	case c.driver == C.RXE_DRIVER:
 		return c.adapter.bindings.poll(c, out)
+	case c.driver == C.SIW_DRIVER:
+		return c.order.poll(out, c.take)
+	case c.littered.Load():
+		return c.pollLitter(out)
 	}
+	return c.poll(out)
+}
+
+// take is Poll without the drivers' corrections.
+func (c *cq) take(out []device.Completion) (int, error) {
 	if c.littered.Load() {
 		return c.pollLitter(out)
 	}

@@ -34,7 +34,6 @@ type id struct {
 	search        *pathSearch
 
 	qp         *qp
-	active     bool
 	terms      device.ConnParam
 	peerServes uint8 // the reads that a request offered to serve
 	// attempting is set on iWARP from a connect or an accept until its outcome.

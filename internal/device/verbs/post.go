@@ -19,9 +19,15 @@ import (
 
 func (q *qp) PostSend(wrs []device.SendWR, sges []device.SGE) (int, error) {
 	requests := (*C.struct_send_request)(unsafe.Pointer(unsafe.SliceData(wrs)))
+	if q.driver == C.SIW_DRIVER {
+		q.send.ring.cq.order.expect(q.num, wrs)
+	}
 	result := C.udapl_post_send(handleOf(q.raw), requests, C.int(len(wrs)), rawSGEs(sges), q.driver)
-	if q.driver == C.RXE_DRIVER {
+	switch {
+	case q.driver == C.RXE_DRIVER:
 		q.adapter.bindings.posted(wrs[:result.done])
+	case q.driver == C.SIW_DRIVER && result.error != 0:
+		q.send.ring.cq.order.withdraw(q.num, wrs[result.done:])
 	}
 	return int(result.done), check("ibv_post_send", result.error)
 }

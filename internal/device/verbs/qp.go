@@ -43,9 +43,8 @@ type qp struct {
 	leftSRQ atomic.Bool
 
 	// mu orders changes of state. Until stopped is set, it also keeps raw alive.
-	mu        sync.Mutex
-	stopped   bool
-	prodTimer *time.Timer
+	mu      sync.Mutex
+	stopped bool
 }
 
 func (p *pd) CreateQP(config device.QPConfig) (device.QP, error) {
@@ -55,9 +54,6 @@ func (p *pd) CreateQP(config device.QPConfig) (device.QP, error) {
 		q.srq = config.SRQ.(*srq)
 		q.srq.hold()
 		config.RecvDepth, config.RecvSGE = 0, 0
-	}
-	if p.adapter.vendor == siw {
-		config.SendDepth += len(prodPauses)
 	}
 	err := q.reserve(config)
 	if err == nil {
@@ -222,9 +218,6 @@ func (q *qp) SetError() error {
 		return nil
 	}
 	q.stopped = true
-	if q.prodTimer != nil {
-		q.prodTimer.Stop()
-	}
 	attr := C.struct_ibv_qp_attr{qp_state: C.IBV_QPS_ERR}
 	status := C.ibv_modify_qp(q.raw, &attr, C.IBV_QP_STATE)
 	q.mu.Unlock()
@@ -264,6 +257,7 @@ func (q *qp) release() error {
 	var err error
 	if q.raw != nil {
 		forget(q.adapter, q.adapter.qps, q.raw)
+		q.send.ring.cq.order.forget(q.num)
 		err = checkFreed("ibv_destroy_qp", C.ibv_destroy_qp(q.raw))
 	}
 	err = errors.Join(err, q.send.leave(), q.recv.leave())

@@ -110,9 +110,9 @@ func (r *rxeBindings) poll(c *cq, out []device.Completion) (kept int, err error)
 	for more := len(out) > 0; more; {
 		space := out[kept:]
 		var n int
-		n, err = c.pollLitter(space)
+		n, err = c.take(space)
 		for _, completion := range space[:n] {
-			if r.observe(completion) {
+			if !r.inUse.Load() || r.observe(completion) {
 				out[kept] = completion
 				kept++
 			}

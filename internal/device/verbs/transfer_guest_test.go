@@ -180,15 +180,18 @@ func TestWakeIsSticky(t *testing.T) {
 	}))
 }
 
-func TestProdsAreUnseen(t *testing.T) {
+func TestSendsCompleteAfterEarlierReads(t *testing.T) {
 	r := newRig(t, iwarpLink.addr)
-	a, p := r.pair()
-	q := a.QP.(*qp)
-	require.NotNil(t, q.prodTimer)
-	require.Nil(t, p.QP.(*qp).prodTimer)
-
-	// A real prod completes only if it is flushed.
-	must(a.PostSend([]device.SendWR{{ID: ^device.WRID(0), Opcode: device.OpWrite, Flags: device.SendSignaled}}, nil))
-	must(a.PostSend([]device.SendWR{{ID: 1, Opcode: device.OpRead, Flags: device.SendSignaled}}, nil))
-	assert.EqualValues(t, 1, r.complete(a.cq).ID)
+	a, _ := r.pair()
+	var batch []device.SendWR
+	for i := range 64 {
+		batch = append(batch, device.SendWR{ID: device.WRID(i), Opcode: device.OpWrite, Flags: device.SendSignaled})
+		if i%2 == 0 {
+			batch[i].Opcode = device.OpRead
+		}
+	}
+	must(a.PostSend(batch, nil))
+	for _, wr := range batch {
+		require.Equal(t, wr.ID, r.complete(a.cq).ID)
+	}
 }

@@ -45,9 +45,12 @@ static void adapt_send_to_siw(struct ibv_send_wr *wr)
 		wr->sg_list = &empty_sge;
 		wr->num_sge = 1;
 	}
-	/* A fenced read stalls siw's queue for good. iWARP answers reads in order anyway. */
+	/*
+	 * A fenced read stalls siw's queue for good, and iWARP answers reads in order
+	 * anyway. siworder.go needs to see every read end.
+	 */
 	if (wr->opcode == IBV_WR_RDMA_READ)
-		wr->send_flags &= ~IBV_SEND_FENCE;
+		wr->send_flags = (wr->send_flags & ~IBV_SEND_FENCE) | IBV_SEND_SIGNALED;
 }
 
 struct progress udapl_post_send(uintptr_t handle, const struct send_request *requests, int n, struct ibv_sge *sges, int driver)
@@ -167,9 +170,8 @@ struct progress udapl_poll(const uintptr_t *cqs, int count, int first, struct co
 		if (got < 0)
 			return (struct progress){done, EIO};
 		for (const struct ibv_wc *wc = wcs; wc < wcs + got; wc++)
-			if (wc->wr_id != HIDDEN_ID)
-				out[done++] = (struct completion){wc->wr_id, wc->qp_num, wc->byte_len, wc->imm_data,
-								  wc->status, recv_kind(wc, driver)};
+			out[done++] = (struct completion){wc->wr_id, wc->qp_num, wc->byte_len, wc->imm_data,
+							  wc->status, recv_kind(wc, driver)};
 		if (got < wanted) {
 			left--;
 			at = at + 1 < count ? at + 1 : 0;

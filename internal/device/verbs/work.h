@@ -29,9 +29,6 @@ struct completion {
 
 enum { RECV_PLAIN, RECV_WRITE_IMM, RECV_SEND_IMM, RECV_INVALIDATE };
 
-/* Marks a request of the device's own, whose completion nobody sees. */
-#define HIDDEN_ID 0xffffffffffffffff
-
 /* Whose quirks to allow for. */
 enum { OTHER_DRIVER, RXE_DRIVER, SIW_DRIVER };
 
