@@ -36,6 +36,12 @@ func eachPair(t *testing.T, test func(t *testing.T, goSide, cSide testenv.Adapte
 	}
 }
 
+// startC starts C's tool. It hangs after many failures, so its output is unbuffered.
+func startC(t *testing.T, line string) *testenv.Process {
+	args := append([]string{"-oL", testenv.Tool(t, "dapltest")}, strings.Fields(line)...)
+	return testenv.Start(t, testenv.Tool(t, "stdbuf"), args...)
+}
+
 // cleanOutput waits for C's tool, and reads its output, since its status is zero
 // after most failures.
 func cleanOutput(t *testing.T, p *testenv.Process) string {
@@ -51,7 +57,7 @@ var cQualifier = 20000
 func startCServer(t *testing.T, adapter testenv.Adapter) (_ *testenv.Process, qualifier string) {
 	cQualifier += 1001
 	qualifier = strconv.Itoa(cQualifier)
-	p := testenv.Start(t, testenv.Tool(t, "dapltest"), "-T", "S", "-D", adapter.Name, "-n", qualifier)
+	p := startC(t, "-T S -D "+adapter.Name+" -n "+qualifier)
 	p.Await("Service Point Ready")
 	return p, qualifier
 }
@@ -90,14 +96,13 @@ func visitCServer(t *testing.T, goSide, cSide testenv.Adapter) bool {
 func TestCClientWithGoServer(t *testing.T) {
 	eachPair(t, func(t *testing.T, goSide, cSide testenv.Adapter) {
 		s := startServer(t, goSide)
-		startC := func(test string) *testenv.Process {
-			line := strings.Replace(test, "@", reach(cSide, s.qualifier), 1)
-			return testenv.Start(t, testenv.Tool(t, "dapltest"), strings.Fields(line)...)
+		runC := func(test string) string {
+			return cleanOutput(t, startC(t, strings.Replace(test, "@", reach(cSide, s.qualifier), 1)))
 		}
 		for _, test := range interopTests {
-			require.Regexp(t, "Total WQE|Bandwidth", cleanOutput(t, startC(test)), test)
+			require.Regexp(t, "Total WQE|Bandwidth", runC(test), test)
 		}
-		cleanOutput(t, startC("-T Q @"))
+		runC("-T Q @")
 		assert.Equal(t, server.Summary{Passed: len(interopTests) + 1}, s.summary(t))
 	})
 }
