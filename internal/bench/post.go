@@ -30,5 +30,5 @@ func postRows() []row {
 		return r.against("c", atMost(limit), loop("C", batch, func(r postcost.Result) (float64, float64) { return r.C, 0 }))
 	}
 	rows := []row{costRow("single", "singly", 1, 150), costRow("batch", "in batches of 16", batchSize, 25)}
-	return append(rows, postSection.allocationRow("post/allocations", "Allocations per post and completion", rows))
+	return append(rows, postSection.allocationRow("post/allocations", "Allocations per post and completion", rows).within(below(0.01)))
 }

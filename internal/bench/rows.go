@@ -25,9 +25,16 @@ var (
 
 // allRows returns the report's rows, in order.
 func allRows() []row {
-	soft := slices.Concat(roundTripRows(), bulkRows(), rateRows())
-	soft = append(soft, softSection.allocationRow("soft/allocations", "Allocations per operation, both ends, in the worst row above", soft))
-	return slices.Concat(soft, scaleRows(), datnetRows(), postRows(), guestRows())
+	roundTrips, bulk, rates := roundTripRows(), bulkRows(), rateRows()
+	// A trial makes a few dozen allocations however long it runs, as threads start and
+	// buffers grow. The bounds allow for those among 10,000 and 1,000 operations.
+	allocating := []row{
+		softSection.allocationRow("soft/allocations-small", "Allocations per 64 B operation, in the worst row above",
+			slices.Concat(roundTrips, rates)).within(below(0.01)),
+		softSection.allocationRow("soft/allocations-large", "Allocations per 1 MiB operation, in the worst row above",
+			bulk).within(below(0.1)),
+	}
+	return slices.Concat(roundTrips, bulk, rates, allocating, scaleRows(), datnetRows(), postRows(), guestRows())
 }
 
 func rate(unit string, scale float64) quantity {
@@ -124,16 +131,13 @@ func rateRows() []row {
 	}
 }
 
-// noAllocations leaves room for the runtime's own, and for buffers that grow once.
-var noAllocations = below(0.01)
-
 // allocationRow reports the worst of other rows' trials.
 func (s section) allocationRow(name, title string, of []row) row {
 	r := s.newRow(name, title, allocations)
 	for _, other := range of {
 		r.ours = append(r.ours, other.ours...)
 	}
-	return r.within(noAllocations)
+	return r
 }
 
 func scaleRows() []row {
