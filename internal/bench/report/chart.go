@@ -11,7 +11,7 @@ import (
 // The chart's layout, in pixels, and the range of its axis.
 const (
 	chartWidth          = 960
-	plotLeft, plotRight = 520, 830
+	plotLeft, plotRight = 470, 800
 	plotTop             = 72
 	lineHeight          = 20
 	slowest, fastest    = 0.25, 32
