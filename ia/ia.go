@@ -87,8 +87,9 @@ func (a *IA) Addr() netip.Addr { return a.inner.Attr.Addr }
 func (a *IA) AsyncEVD() *evd.EVD { return a.async }
 
 // Close is DAT's abrupt close. It closes everything that was made from the adapter,
-// as each handle's own Close would, without waiting for any peer. Waiters get
-// [dat.ErrAbort], and all registered memory is ordinary memory again.
+// as each handle's own Close would. Waiters get [dat.ErrAbort], and all registered
+// memory is ordinary memory again. It waits for no peer, except that the embedded
+// device gives its peers up to two seconds to read what has already completed.
 func (a *IA) Close() error { return a.close("ia.Close", -1) }
 
 // CloseGraceful is DAT's graceful close. It fails with [dat.ErrInvalidState], and
