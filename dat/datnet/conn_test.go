@@ -227,6 +227,7 @@ func TestClosingTheAdapter(t *testing.T) {
 		requireOpError(t, err, "read", syscall.ECONNABORTED)
 		require.NoError(t, leftOpen.Close(), "it wrote nothing")
 		_, err = orphan.Accept()
+		requireOpError(t, err, "accept", syscall.ECONNABORTED)
 		assert.ErrorAs(t, err, new(dat.Return))
 	})
 }

@@ -5,7 +5,8 @@
 // package. It neither authenticates nor encrypts: put TLS on top for that.
 //
 // Each connection registers two buffers of [Config.Window] bytes, and has one
-// goroutine, until it ends. A writer that is a window ahead of its reader blocks.
+// goroutine, until it ends. A writer blocks when it is far enough ahead of its
+// reader: by at most a window, and at least half of one.
 //
 // Errors are [*net.OpError], and errors.Is finds in them what it would for TCP:
 // [os.ErrDeadlineExceeded], [net.ErrClosed], and syscall.ECONNREFUSED, ECONNRESET
@@ -31,10 +32,11 @@ const (
 
 // Config holds the settings of connections. The zero value works.
 type Config struct {
-	// Window is how many bytes may be written and not yet read, in each direction:
-	// from 4 KiB to 1 GiB, and 1 MiB by default. The smaller of the two ends'
-	// values applies. On a real adapter, twice this much counts against the
-	// locked-memory limit.
+	// Window is the most bytes that may be written and not yet read, in each
+	// direction: from 4 KiB to 1 GiB, and 1 MiB by default. Room comes back half a
+	// window at a time, so count on only half. The smaller of the two ends' values
+	// applies. On a real adapter, twice this much counts against the locked-memory
+	// limit.
 	Window int
 	// CloseTimeout is how long [Conn.Close] waits for the peer; 10 seconds by default.
 	CloseTimeout time.Duration

@@ -78,10 +78,15 @@ func (l *listener) serve(ctx context.Context) {
 	for {
 		event, err := l.events.Wait(ctx)
 		if err != nil || event.Number != dat.ConnectionRequest {
-			l.err = cmp.Or(err, event.Err, errors.New(event.Number.String()))
+			l.err = &socketError{syscall.ECONNABORTED, cmp.Or(err, event.Err, errors.New(event.Number.String()))}
 			return
 		}
-		if conn, err := l.answer(event.CR); conn != nil || err != nil {
+		conn, err := l.answer(event.CR)
+		if err != nil && !errors.Is(err, syscall.ENOBUFS) {
+			l.err = err
+			return
+		}
+		if conn != nil || err != nil {
 			// Close keeps receiving until the channel is closed.
 			l.arrivals <- arrival{conn, err}
 		}

@@ -221,6 +221,18 @@ func TestListenerBoundsUnclaimedConnections(t *testing.T) {
 	connect(t, adapter, listener.Addr().String(), config)
 }
 
+func TestListenerThatCannotAcceptEnds(t *testing.T) {
+	adapter := openAdapter(t, testenv.Soft)
+	listener := listen(t, adapter, Config{Transport: dat.TransportOptions{Retries: 99}})
+	_, err := Dial(bounded(t), adapter, listener.Addr().String(), Config{})
+	requireOpError(t, err, "dial", syscall.ECONNREFUSED)
+	defer context.AfterFunc(bounded(t), func() { listener.Close() })()
+	for range 2 {
+		_, err = listener.Accept()
+		requireOpError(t, err, "accept", dat.ErrInvalidParameter)
+	}
+}
+
 func TestAddressesAndSettings(t *testing.T) {
 	adapter := openAdapter(t, testenv.Soft)
 	listener := listen(t, adapter, Config{})

@@ -10,6 +10,8 @@
 //
 //	filecopy -adapter ib0 -serve SOURCE             prints ADDRESS:PORT
 //	filecopy -adapter ib0 -from ADDRESS:PORT COPY
+//
+// The receiver's exit status is the verdict. The sender learns only that it has gone.
 package main
 
 import (
