@@ -95,6 +95,7 @@ func TestExitStatus(t *testing.T) {
 		{t.Context(), io.Discard, Usagef("bad"), ExitUsage, "tool: bad (see tool --help)\n"},
 		{t.Context(), fullDisk{}, nil, ExitFailure, "tool: writing the results: no space left\n"},
 		{cancelled, io.Discard, context.Canceled, ExitInterrupted, "tool: interrupted\n"},
+		{cancelled, io.Discard, EarlierFailure("1 of 2 failed"), ExitFailure, "tool: 1 of 2 failed\n"},
 	} {
 		var stderr strings.Builder
 		tool := func(_ context.Context, console *Console, _ []string) error {

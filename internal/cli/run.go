@@ -34,6 +34,12 @@ func Usagef(format string, args ...any) error {
 	return &UsageError{fmt.Errorf(format, args...)}
 }
 
+// EarlierFailure is a failure from before an interrupt. Any other error after one
+// is taken for its effect, and is not reported.
+type EarlierFailure string
+
+func (e EarlierFailure) Error() string { return string(e) }
+
 // ErrHelp means that the help was asked for and printed, which is a success.
 var ErrHelp = errors.New("help printed")
 
@@ -53,13 +59,14 @@ func Run(ctx context.Context, name string, tool Tool, args []string, stdout, std
 		err = console.outputError()
 	}
 	var usage *UsageError
+	var earlier EarlierFailure
 	switch {
 	case err == nil:
 		return ExitOK
 	case errors.As(err, &usage):
 		console.Warnf("%v (see %s --help)", err, name)
 		return ExitUsage
-	case ctx.Err() != nil:
+	case ctx.Err() != nil && !errors.As(err, &earlier):
 		console.Warnf("interrupted")
 		return ExitInterrupted
 	default:

@@ -35,7 +35,9 @@ func runClient(ctx context.Context, e *end) (err error) {
 
 	l, err := c.connect(ctx, deadline)
 	if err != nil {
-		switch _, event := errors.AsType[*cli.EventError](err); {
+		switch failure, event := errors.AsType[*cli.EventError](err); {
+		case event && failure.Event.Number == dat.PeerRejected:
+			// The server was reached, so neither hint applies.
 		case silence != nil:
 			err = fmt.Errorf("%w; %w", err, silence)
 		case event && c.server.adapter != c.report.Adapter:
@@ -69,7 +71,8 @@ func (c *client) findServer(ctx context.Context) error {
 		if c.qualifier == 0 || errors.Is(err, errNotDtest) {
 			return err
 		}
-		g.addr = addrs[0]
+		// C listens only once it has greeted, so whoever accepts now is not C.
+		g.addr, g.fromGo = addrs[0], true
 	}
 	if c.ownQualifier || !c.greeted {
 		g.qualifier = dat.Qualifier(c.qualifier)
@@ -126,6 +129,7 @@ func (c *client) attempt(ctx context.Context, l *link, deadline time.Time) (dat.
 	case err != nil:
 	case !c.server.fromGo && bytes.HasPrefix(event.PrivateData, cAnswer):
 		l.plan = cPlan(c.own, c.iWARP)
+		err = l.checkSteps(l.size)
 	case notGo != nil:
 		err = notGo
 	default:

@@ -125,7 +125,7 @@ func (o *options) check() error {
 		return cli.Usagef("--stay and --peer-adapter are for the server")
 	case client && o.port == 0:
 		return cli.Usagef("a client needs the --port that its server printed, not 0")
-	case o.self && o.adapterName != "" && o.adapterName != "soft":
+	case o.self && o.adapterName != "" && o.adapterName != "soft" && !strings.HasPrefix(o.adapterName, "soft:"):
 		return cli.Usagef("--self runs on soft only: to test %q, start a server and a client", o.adapterName)
 	case len(o.peerAdapter) > maxAdapterName || strings.ContainsFunc(o.peerAdapter, endsCName):
 		return cli.Usagef("--peer-adapter %q: C takes at most %d bytes, and no spaces", o.peerAdapter, maxAdapterName)

@@ -1,6 +1,7 @@
 package dtest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -68,9 +69,7 @@ type call struct {
 
 // report is the outcome of one run at one end.
 type report struct {
-	Passed   bool     `json:"passed"`
-	Error    string   `json:"error,omitempty"`
-	Event    string   `json:"event,omitempty"`
+	cli.Outcome
 	Role     role     `json:"role"`
 	Adapter  string   `json:"adapter,omitempty"`
 	Peer     string   `json:"peer,omitempty"`
@@ -87,12 +86,7 @@ func (r *report) timeCall(name string) func() {
 
 // publish prints r as the report of a run that ended with err, and returns err.
 func (r *report) publish(console *cli.Console, o *options, err error) error {
-	if r.Passed = err == nil; !r.Passed {
-		r.Error = err.Error()
-	}
-	if event, ok := errors.AsType[*cli.EventError](err); ok {
-		r.Event = event.Event.Number.String()
-	}
+	r.Outcome = cli.OutcomeOf(err)
 	if !o.timeCalls {
 		r.Calls = nil
 	}
@@ -128,7 +122,7 @@ func (r *report) table() string {
 		for _, us := range []float64{l.P50, l.P90, l.P99, l.Max} {
 			fmt.Fprintf(table, "%s\t", figure(us, 1))
 		}
-		fmt.Fprintf(table, "%s\t\n", orDash(string(test.Verified)))
+		fmt.Fprintf(table, "%s\t\n", cmp.Or(test.Verified, "-"))
 	}
 	table.Flush()
 	return strings.TrimSuffix(text.String(), "\n")
@@ -139,11 +133,4 @@ func figure(value float64, decimals int) string {
 		return "-"
 	}
 	return fmt.Sprintf("%.*f", decimals, value)
-}
-
-func orDash(text string) string {
-	if text == "" {
-		return "-"
-	}
-	return text
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
+	"strings"
 
 	"github.com/udapl/udapl/internal/cli"
 )
@@ -24,9 +26,12 @@ func Run(ctx context.Context, console *cli.Console, args []string) error {
 	case o.host != "":
 		r, err = withEnd(console, o, roleClient, func(e *end) error { return runClient(ctx, e) })
 	default:
-		r, err = withEnd(console, o, roleServer, func(e *end) error { return runServer(ctx, e, func(int) {}) })
-		if o.stay {
-			return err
+		ready := false
+		r, err = withEnd(console, o, roleServer, func(e *end) error {
+			return runServer(ctx, e, func(netip.AddrPort) { ready = true })
+		})
+		if o.stay && ready {
+			return err // each run has had its report
 		}
 	}
 	return r.publish(console, o, err)
@@ -35,23 +40,28 @@ func Run(ctx context.Context, console *cli.Console, args []string) error {
 // runSelf runs a server beside a client, and returns the client's report.
 func runSelf(ctx context.Context, console *cli.Console, o options) (*report, error) {
 	const loopback = "127.0.0.1"
-	o.adapterName = "soft:" + loopback
+	if !strings.HasPrefix(o.adapterName, "soft:") {
+		o.adapterName = "soft:" + loopback
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	ready, served := make(chan int, 1), make(chan error, 1)
+	ready, served := make(chan netip.AddrPort, 1), make(chan error, 1)
 	go func(o options) {
 		_, err := withEnd(console, &o, roleServer, func(e *end) error {
-			return runServer(ctx, e, func(port int) { ready <- port })
+			return runServer(ctx, e, func(at netip.AddrPort) { ready <- at })
 		})
 		served <- err
 	}(o)
 	select {
-	case o.port = <-ready:
+	case at := <-ready:
+		o.host, o.port = at.Addr().String(), int(at.Port())
+		if at.Addr().IsUnspecified() {
+			o.host = loopback
+		}
 	case err := <-served:
 		return &report{Role: roleClient}, fmt.Errorf("server: %w", err)
 	}
 
-	o.host = loopback
 	r, err := withEnd(console, &o, roleClient, func(e *end) error { return runClient(ctx, e) })
 	if err != nil {
 		cancel() // the server may still be waiting for its client

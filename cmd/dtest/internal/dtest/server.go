@@ -34,8 +34,8 @@ type visitor struct {
 }
 
 // runServer serves one client, or with --stay all that come, whose reports it
-// then publishes itself. It calls ready with the side channel's port.
-func runServer(ctx context.Context, e *end, ready func(port int)) error {
+// then publishes itself. It calls ready with the side channel's address.
+func runServer(ctx context.Context, e *end, ready func(netip.AddrPort)) error {
 	s := &server{end: e}
 	var err error
 	// These last as long as the adapter, whose closing frees them.
@@ -69,9 +69,9 @@ func runServer(ctx context.Context, e *end, ready func(port int)) error {
 		greeted <- greet(listener, g)
 	}()
 
-	port := listener.Addr().(*net.TCPAddr).Port
-	s.sayf("Server ready: port %d, qualifier %d", port, g.qualifier)
-	ready(port)
+	at := listener.Addr().(*net.TCPAddr).AddrPort()
+	s.sayf("Server ready: port %d, qualifier %d", at.Port(), g.qualifier)
+	ready(at)
 	if s.stay {
 		err = s.serveAll(ctx)
 	} else if v, waitErr := s.next(ctx); waitErr != nil {
@@ -89,7 +89,7 @@ func (s *server) serveAll(ctx context.Context) error {
 		v, err := s.next(ctx)
 		switch {
 		case ctx.Err() != nil && failures > 0:
-			return fmt.Errorf("%d of %d runs failed", failures, runs)
+			return cli.EarlierFailure(fmt.Sprintf("%d of %d runs failed", failures, runs))
 		case ctx.Err() != nil:
 			return nil
 		case err != nil:
@@ -128,6 +128,7 @@ func (s *server) identify(event dat.Event) (visitor, bool) {
 	v := visitor{request: event.CR, from: param.Remote}
 	if bytes.HasPrefix(event.PrivateData, cRequest) {
 		v.plan = cPlan(s.own, s.iWARP)
+		v.disagreement = v.plan.checkSteps(v.plan.size)
 	} else if err == nil {
 		v.terms, err = parseTerms(event.PrivateData)
 		v.plan, v.disagreement = goPlan(s.own, v.terms)

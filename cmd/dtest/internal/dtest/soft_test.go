@@ -9,6 +9,7 @@ import (
 	"hash/crc32"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -314,6 +315,50 @@ func TestAStayingServerEndsWellWhenInterrupted(t *testing.T) {
 	server := startServer(t, "--stay")
 	server.interrupt()
 	assert.Empty(t, server.exits(cli.ExitOK))
+}
+
+func TestAStayingServerRemembersAFailure(t *testing.T) {
+	server := startServer(t, "--stay -b 1")
+	assert.NotContains(t, server.client("-b 2").exits(cli.ExitFailure)[0].Error, "names the adapter")
+	server.await("client .* differ")
+	server.interrupt()
+	server.exits(cli.ExitFailure)
+	assert.Contains(t, server.stderr.String(), "1 of 1 runs failed")
+}
+
+func TestAStayingServerReportsThatItCannotStart(t *testing.T) {
+	reports := start(t, "-s --stay --json -P soft:127.0.0.1 --port %d", serveTCP(t, func(net.Conn) {})).exits(cli.ExitFailure)
+	require.Len(t, reports, 1)
+	assert.Contains(t, reports[0].Error, "side channel")
+}
+
+func TestGoEndsKnowEachOtherWithoutTheSideChannel(t *testing.T) {
+	t.Parallel()
+	server := startServer(t, "-b 4096 -B 3")
+	closed := serveTCP(t, func(net.Conn) {})
+	r := start(t, "-P soft -h 127.0.0.1 --port %d --qualifier %s --timeout 6s --json", closed, server.qualifier).exits(cli.ExitOK)[0]
+	assert.Equal(t, "write:4096x3:full read:4096x4:full ping:4096x100:full", r.summary())
+	assert.Equal(t, "Go", server.exits(cli.ExitOK)[0].PeerTool)
+}
+
+func TestStepsAreCheckedAgainstCsDefaultSize(t *testing.T) {
+	for step, want := range map[string]string{"8M": "is more than -b 4194304", "1": "steps"} {
+		server := startServer(t, "-W -i "+step)
+		// A greeting with no signature has the client use C's exchange.
+		unsigned := serveTCP(t, func(conn net.Conn) {
+			data := greeting{adapter: "soft"}.encode(netip.MustParseAddr("127.0.0.1"))
+			clear(data[trailerAt:])
+			_, _ = conn.Write(data)
+		})
+		start(t, "-P soft -h 127.0.0.1 --port %d --qualifier %s -W -i %s", unsigned, server.qualifier, step).exits(cli.ExitFailure)
+		assert.Contains(t, server.exits(cli.ExitFailure)[0].Error, want)
+	}
+}
+
+func TestSelfTakesASoftAddress(t *testing.T) {
+	r := start(t, "--self -P soft:127.0.0.1 -b 1 -B 1 --json").exits(cli.ExitOK)[0]
+	assert.Equal(t, "soft:127.0.0.1", r.Adapter)
+	assert.Contains(t, start(t, "--self -P soft:x --json").exits(cli.ExitFailure)[0].Error, "want an IP address")
 }
 
 func TestUsageErrors(t *testing.T) {

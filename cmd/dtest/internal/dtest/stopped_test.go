@@ -21,7 +21,7 @@ func TestTimeoutBoundsTheWaitForAStoppedPeer(t *testing.T) {
 			client.Signal(syscall.SIGSTOP)
 			server.await("DAT_TIMEOUT_EXPIRED: nothing came in 2s")
 			server.interrupt()
-			assert.False(t, server.exits(cli.ExitInterrupted)[0].Passed)
+			assert.False(t, server.exits(cli.ExitFailure)[0].Passed)
 		})
 	}
 }

@@ -139,12 +139,19 @@ func agree(own, peer terms) (terms, error) {
 		return terms{}, err
 	case size > maxPeerSize && own.size != peer.size:
 		return terms{}, fmt.Errorf("-b %d is over 64M, so both sides must give it", size)
-	case both.step > size:
-		return terms{}, fmt.Errorf("-i %d is more than -b %d", both.step, size)
-	case both.step > 0 && size/both.step > maxSizes:
-		return terms{}, fmt.Errorf("-i %d up to %d makes more than %d steps", both.step, size, maxSizes)
 	}
-	return both, nil
+	return both, both.checkSteps(size)
+}
+
+// checkSteps checks -i, once the size is settled.
+func (t terms) checkSteps(size int) error {
+	switch {
+	case t.step > size:
+		return fmt.Errorf("-i %d is more than -b %d", t.step, size)
+	case t.step > 0 && size/t.step > maxSizes:
+		return fmt.Errorf("-i %d up to %d makes more than %d steps", t.step, size, maxSizes)
+	}
+	return nil
 }
 
 func differ(what string, own, peer int) error {
