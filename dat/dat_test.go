@@ -62,7 +62,7 @@ func TestRemoteSlice(t *testing.T) {
 func TestRemoteWireFormat(t *testing.T) {
 	r := dat.Remote{Addr: 0x0102030405060708, Length: 0x090a, Key: 0x0b0c0d0e}
 	wire := []byte{1, 2, 3, 4, 5, 6, 7, 8, 0, 0, 0, 0, 0, 0, 9, 10, 11, 12, 13, 14}
-	assert.Equal(t, wire, r.Bytes())
+	assert.Equal(t, wire, r.Encode())
 	parsed, err := dat.ParseRemote(append(wire, 0, 0))
 	require.NoError(t, err)
 	assert.Equal(t, r, parsed)
@@ -71,12 +71,12 @@ func TestRemoteWireFormat(t *testing.T) {
 }
 
 func FuzzParseRemote(f *testing.F) {
-	f.Add(dat.Remote{Addr: 1, Length: 2, Key: 3}.Bytes())
-	f.Add(dat.Remote{Length: -1}.Bytes())
+	f.Add(dat.Remote{Addr: 1, Length: 2, Key: 3}.Encode())
+	f.Add(dat.Remote{Length: -1}.Encode())
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if r, err := dat.ParseRemote(b); err == nil {
 			assert.GreaterOrEqual(t, r.Length, 0)
-			assert.Equal(t, b[:dat.RemoteSize], r.Bytes())
+			assert.Equal(t, b[:dat.RemoteSize], r.Encode())
 		}
 	})
 }

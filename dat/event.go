@@ -16,7 +16,8 @@ type Event struct {
 	// Invalidated is the key that the peer revoked, for [OpRecvInvalidate].
 	Invalidated RemoteKey
 
-	// EP is the endpoint of a completion or a connection event. With
+	// EP is the endpoint of a completion or a connection event; ep.Of returns it as
+	// its own type. With
 	// [ConnectionRequest] it is as in [CRParam]. It is nil in the flushed
 	// completion by which a shared receive queue returns a buffer that an endpoint
 	// held when it was closed.

@@ -19,7 +19,7 @@ func ExampleReturn() {
 
 // A Remote travels to the peer as bytes, in private data or in a message.
 func ExampleParseRemote() {
-	advertised := dat.Remote{Addr: 0x1000, Length: 4096, Key: 7}.Bytes()
+	advertised := dat.Remote{Addr: 0x1000, Length: 4096, Key: 7}.Encode()
 
 	remote, err := dat.ParseRemote(advertised)
 	if err != nil {

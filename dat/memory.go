@@ -63,20 +63,20 @@ func (r Remote) Slice(offset, length int) Remote {
 	return Remote{Addr: r.Addr + uint64(offset), Length: length, Key: r.Key}
 }
 
-// Bytes encodes r for a peer, in private data or a message: the address and the
+// Encode returns r as bytes for a peer, in private data or a message: the address and the
 // length in eight bytes each, then the key in four, all big-endian.
-func (r Remote) Bytes() []byte {
+func (r Remote) Encode() []byte {
 	b := binary.BigEndian.AppendUint64(make([]byte, 0, RemoteSize), r.Addr)
 	b = binary.BigEndian.AppendUint64(b, uint64(r.Length))
 	return binary.BigEndian.AppendUint32(b, uint32(r.Key))
 }
 
-// ParseRemote decodes the first [RemoteSize] bytes of b, as [Remote.Bytes] wrote
+// ParseRemote decodes the first [RemoteSize] bytes of b, as [Remote.Encode] wrote
 // them. It ignores the rest, since private data may be padded.
 func ParseRemote(b []byte) (Remote, error) {
 	const op = "dat.ParseRemote"
 	if len(b) < RemoteSize {
-		return Remote{}, &Error{op, ErrInvalidParameter, fmt.Errorf("got %d bytes, but Remote.Bytes writes %d", len(b), RemoteSize)}
+		return Remote{}, &Error{op, ErrInvalidParameter, fmt.Errorf("got %d bytes, but Remote.Encode writes %d", len(b), RemoteSize)}
 	}
 	length := binary.BigEndian.Uint64(b[8:])
 	if length > math.MaxInt {

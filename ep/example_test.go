@@ -42,7 +42,7 @@ func Example() {
 	counter := must(zone.Register(make([]byte, 8), dat.RemoteWrite|dat.RemoteAtomic))
 	service := must(adapter.Listen(dat.AnyQualifier, serverEvents, ia.ListenOptions{}))
 	go func() {
-		check(server.Accept(next(serverEvents).CR, ep.AcceptOptions{PrivateData: counter.Remote().Bytes()}))
+		check(server.Accept(next(serverEvents).CR, ep.AcceptOptions{PrivateData: counter.Remote().Encode()}))
 	}()
 
 	events := must(evd.New(adapter, evd.Config{}))

@@ -119,7 +119,7 @@ func (w *world) noteRequest(event dat.Event) {
 	r := request{CR: event.CR, id: w.dev.IDs()[param.Remote.Port()]}
 	if event.EP != nil {
 		if event.EP.ConsumerContext() == nil {
-			event.EP.SetConsumerContext(&endpoint{EP: event.EP.(*ep.EP)})
+			event.EP.SetConsumerContext(&endpoint{EP: ep.Of(event)})
 		}
 		r.endpoint = modelOf(event.EP)
 	}

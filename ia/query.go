@@ -65,8 +65,8 @@ type Attributes struct {
 
 	Immediate bool // dat.OpWriteImmediate
 	Atomics   bool // dat.OpFetchAdd and dat.OpCompareSwap
-	EPScope   bool // RMRs with dat.ScopeEP, and sends that invalidate them
-	PZScope   bool // RMRs with dat.ScopePZ
+	ScopeEP   bool // RMRs with dat.ScopeEP, and sends that invalidate them
+	ScopePZ   bool // RMRs with dat.ScopePZ
 	SRQResize bool
 	Timewait  bool // a connection has a timewait after its disconnect
 	// ReadNeedsRemoteWrite means that the local memory of an RDMA read must have
@@ -115,8 +115,8 @@ func (a *IA) Attributes() Attributes {
 
 		Immediate:            d.Caps.Has(device.CapImmediate),
 		Atomics:              d.Caps.Has(device.CapAtomics),
-		EPScope:              d.Caps.Has(device.CapWindowType2),
-		PZScope:              d.Caps.Has(device.CapWindowType1),
+		ScopeEP:              d.Caps.Has(device.CapWindowType2),
+		ScopePZ:              d.Caps.Has(device.CapWindowType1),
 		SRQResize:            d.Caps.Has(device.CapSRQResize),
 		Timewait:             d.Caps.Has(device.CapTimewait),
 		ReadNeedsRemoteWrite: d.Caps.Has(device.CapReadNeedsRemoteWrite),

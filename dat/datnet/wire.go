@@ -24,7 +24,7 @@ type hello struct {
 }
 
 func (h hello) bytes() []byte {
-	return append(binary.BigEndian.AppendUint16([]byte(magic), h.version), h.ring.Bytes()...)
+	return append(binary.BigEndian.AppendUint16([]byte(magic), h.version), h.ring.Encode()...)
 }
 
 // parseHello ignores what follows a hello: padding, or a later version's fields.

@@ -38,7 +38,7 @@ func newSender(adapter *ia.IA, path string) (*sender, error) {
 		remote = region.Remote()
 	}
 	sum := sha256.Sum256(contents)
-	s := &sender{offer: append(remote.Bytes(), sum[:]...)}
+	s := &sender{offer: append(remote.Encode(), sum[:]...)}
 	if s.events, err = evd.New(adapter, evd.Config{}); err != nil {
 		return nil, err
 	}

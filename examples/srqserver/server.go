@@ -79,7 +79,7 @@ func (s *server) serve(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		endpoint, _ := event.EP.(*ep.EP)
+		endpoint := ep.Of(event)
 		switch {
 		case event.Number == dat.ConnectionRequest:
 			s.note(s.admit(event.CR, endpoint))

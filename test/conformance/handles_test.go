@@ -35,7 +35,7 @@ func newObjects(t *testing.T, h *rig.Host) objects {
 		Host: h, region: h.Zeros(8), cno: newCNO(t, h), events: end.EVD, srq: newSRQ(t, h, ep.SRQConfig{}),
 		endpoint: end.EP, point: l.ServicePoint, request: l.Request(),
 	}
-	if h.Attr.EPScope {
+	if h.Attr.ScopeEP {
 		o.rmr = newRMR(t, h, dat.ScopeEP)
 	}
 	return o

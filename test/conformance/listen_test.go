@@ -139,7 +139,7 @@ func TestServicePointMakesEndpoints(t *testing.T) {
 			event := l.Expect(dat.ConnectionRequest)
 			require.IsType(t, &ep.EP{}, event.EP)
 			assert.Equal(t, dat.StateTentativePending, event.EP.State())
-			return client, &rig.End{EP: event.EP.(*ep.EP), Queue: events, Host: h}, event.CR
+			return client, &rig.End{EP: ep.Of(event), Queue: events, Host: h}, event.CR
 		}
 
 		client, server, request := offer()

@@ -71,9 +71,9 @@ func TestMissingCapabilityIsRefusedWithItsCode(t *testing.T) {
 			"fetch and add":  {h.Attr.Atomics, post(dat.Request{Op: dat.OpFetchAdd})},
 			"compare, swap":  {h.Attr.Atomics, post(dat.Request{Op: dat.OpCompareSwap})},
 			"atomic memory":  {h.Attr.Atomics, rig.Err(h.Zone.Register(make([]byte, 8), dat.RemoteAtomic))},
-			"invalidation":   {h.Attr.EPScope, post(dat.Request{Op: dat.OpSend, Invalidate: 1})},
-			"RMR for an EP":  {h.Attr.EPScope, rig.Err(h.Zone.NewRMR(ia.RMRConfig{Scope: dat.ScopeEP}))},
-			"RMR for a zone": {h.Attr.PZScope, rig.Err(h.Zone.NewRMR(ia.RMRConfig{Scope: dat.ScopePZ}))},
+			"invalidation":   {h.Attr.ScopeEP, post(dat.Request{Op: dat.OpSend, Invalidate: 1})},
+			"RMR for an EP":  {h.Attr.ScopeEP, rig.Err(h.Zone.NewRMR(ia.RMRConfig{Scope: dat.ScopeEP}))},
+			"RMR for a zone": {h.Attr.ScopePZ, rig.Err(h.Zone.NewRMR(ia.RMRConfig{Scope: dat.ScopePZ}))},
 			"SRQ resize":     {h.Attr.SRQResize, newSRQ(t, h, ep.SRQConfig{}).Resize(8)},
 		} {
 			assert.Equal(t, !call.has, errors.Is(call.err, dat.ErrModelNotSupported), "%s: %v", name, call.err)

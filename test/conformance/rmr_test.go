@@ -17,9 +17,9 @@ import (
 func newRMR(t *testing.T, h *rig.Host, scope dat.RMRScope) *ia.RMR {
 	t.Helper()
 	if scope == dat.ScopeEP {
-		h.Need(h.Attr.EPScope, "EPScope")
+		h.Need(h.Attr.ScopeEP, "ScopeEP")
 	} else {
-		h.Need(h.Attr.PZScope, "PZScope")
+		h.Need(h.Attr.ScopePZ, "ScopePZ")
 	}
 	rmr, err := h.Zone.NewRMR(ia.RMRConfig{Scope: scope})
 	require.NoError(t, err)
@@ -175,7 +175,7 @@ func TestKeyMayBeSentRightAfterItsBind(t *testing.T) {
 			w.peer.Recv(1, inbox.All())
 			remote, err := w.owner.PostBind(2, dat.CompletionSuppress, w.rmr, w.part(n), dat.RemoteWrite)
 			require.NoError(t, err)
-			copy(message.Bytes(), remote.Bytes())
+			copy(message.Bytes(), remote.Encode())
 			w.owner.Send(3, message.All())
 			w.owner.Done(dat.OpSend, 3)
 			w.peer.Done(dat.OpRecv, 1)

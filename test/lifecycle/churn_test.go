@@ -70,7 +70,7 @@ func serveFickle(events *evd.EVD) error {
 		if err != nil {
 			return nil // the signal to stop
 		}
-		switch endpoint, _ := event.EP.(*ep.EP); {
+		switch endpoint := ep.Of(event); {
 		case event.Number == dat.ConnectionRequest && lot.IntN(8) == 0:
 			err = event.CR.Reject(nil)
 		case event.Number == dat.ConnectionRequest:

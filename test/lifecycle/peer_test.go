@@ -61,9 +61,9 @@ func serve(name string, qualifier dat.Qualifier) error {
 	for err == nil {
 		var event dat.Event
 		event, err = events.Wait(context.Background())
-		switch endpoint, _ := event.EP.(*ep.EP); {
+		switch endpoint := ep.Of(event); {
 		case event.Number == dat.ConnectionRequest:
-			err = endpoint.Accept(event.CR, ep.AcceptOptions{PrivateData: memory.Remote().Bytes()})
+			err = endpoint.Accept(event.CR, ep.AcceptOptions{PrivateData: memory.Remote().Encode()})
 		case event.Number.Final():
 			err = endpoint.Close()
 		}

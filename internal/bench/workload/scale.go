@@ -56,7 +56,7 @@ func (s Spec) serveMany(ctx context.Context, ready func(uint16)) (Sample, error)
 		}
 		for i := range batch {
 			event := &batch[i]
-			endpoint, _ := event.EP.(*ep.EP)
+			endpoint := ep.Of(event)
 			switch {
 			case event.Number == dat.ConnectionRequest:
 				err = endpoint.Accept(event.CR, ep.AcceptOptions{})
@@ -161,7 +161,7 @@ func (s Spec) takeTurns(clients []client) phase {
 				if err := check(&batch[i], dat.DTOCompletion); err != nil {
 					return 0, err
 				}
-				endpoint := batch[i].EP.(*ep.EP)
+				endpoint := ep.Of(batch[i])
 				if err := endpoint.PostRecv(0, h.in.All()); err != nil {
 					return 0, err
 				}

@@ -45,7 +45,7 @@ func (s Spec) serveOne(ctx context.Context, ready func(uint16)) (Sample, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := endpoint.Accept(request.CR, ep.AcceptOptions{PrivateData: h.in.Remote().Bytes()}); err != nil {
+	if err := endpoint.Accept(request.CR, ep.AcceptOptions{PrivateData: h.in.Remote().Encode()}); err != nil {
 		return nil, err
 	}
 

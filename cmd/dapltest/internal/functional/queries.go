@@ -59,7 +59,7 @@ var queryChecks = []check{
 	}},
 	{"an RMR is queried, or refused as the attributes say", func(f *fixture) {
 		zone := f.zone()
-		for scope, supported := range map[dat.RMRScope]bool{dat.ScopeEP: f.Attr.EPScope, dat.ScopePZ: f.Attr.PZScope} {
+		for scope, supported := range map[dat.RMRScope]bool{dat.ScopeEP: f.Attr.ScopeEP, dat.ScopePZ: f.Attr.ScopePZ} {
 			config := ia.RMRConfig{Scope: scope}
 			if supported {
 				equal("its description", must(must(zone.NewRMR(config)).Query()), ia.RMRParam{RMRConfig: config, Zone: zone})

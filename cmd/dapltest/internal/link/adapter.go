@@ -89,7 +89,7 @@ const (
 // Has says so if the adapter lacks feature.
 func (a *Adapter) Has(feature Feature) error {
 	has := map[Feature]bool{
-		"": true, Windows: a.Attr.EPScope, SharedQueues: a.Attr.MaxSRQs > 0,
+		"": true, Windows: a.Attr.ScopeEP, SharedQueues: a.Attr.MaxSRQs > 0,
 		Immediate: a.Attr.Immediate, Atomics: a.Attr.Atomics,
 	}
 	if !has[feature] {

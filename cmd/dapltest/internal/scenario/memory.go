@@ -129,7 +129,7 @@ func lendWindow(st *stage) error {
 	if err != nil {
 		return err
 	}
-	if err := st.conn.Send(window.Bytes()); err != nil {
+	if err := st.conn.Send(window.Encode()); err != nil {
 		return err
 	}
 	if err := receive(st.conn, question); err != nil {

@@ -123,7 +123,7 @@ func (st *stage) lend(content []byte, access dat.Privileges) ([]byte, error) {
 		return nil, err
 	}
 	copy(segment.Bytes(), content)
-	return segment.Bytes(), st.conn.Answer(ep.AcceptOptions{PrivateData: remote.Bytes()})
+	return segment.Bytes(), st.conn.Answer(ep.AcceptOptions{PrivateData: remote.Encode()})
 }
 
 // transfer reads or writes a copy of data, and returns the copy afterwards.
