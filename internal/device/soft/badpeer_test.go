@@ -175,3 +175,31 @@ func TestIdleConnectionRunsNoTimerAndHoldsNoBuffer(t *testing.T) {
 		})
 	}
 }
+
+// The checks are made by hand, with the peer's progress scripted between them.
+func TestSlowReaderIsNotGivenUp(t *testing.T) {
+	for name, check := range map[string]func(*conn){
+		"open": (*conn).checkPeer,
+		"closing": func(c *conn) {
+			c.clock.deadline = 1
+			c.deadlinePassed()
+		},
+	} {
+		sock := &scriptedSocket{step: 1000}
+		e, c := scriptedEnd(t, sock, false)
+		e.send(e.random(100_000).all())
+		sock.step, sock.unread = 0, 500
+		if name == "closing" {
+			require.NoError(t, c.disconnect())
+		}
+		for range 3 * checksPerTimeout {
+			sock.unread--
+			check(c)
+			require.NotEqual(t, closed, c.state, name)
+		}
+		for range checksPerTimeout + 1 {
+			check(c)
+		}
+		assert.Equal(t, closed, c.state, name)
+	}
+}

@@ -91,6 +91,9 @@ func (c *conn) deadlinePassed() {
 	k.deadline = 0
 	config := &c.dev.config
 	switch {
+	case c.state == closing && c.dev.ctx.Err() == nil && c.sock.undelivered() > 0 && c.delivered() != k.output.seen:
+		k.output.seen = c.delivered() // the peer is slow, but still reading
+		c.setDeadline(config.PeerTimeout)
 	case c.state == closing:
 		c.lose(fmt.Errorf("the peer did not read to the end after a disconnect: %w", syscall.ETIMEDOUT))
 	case c.state == confirming:
@@ -108,6 +111,10 @@ func (c *conn) deadlinePassed() {
 		c.firstFrameLate()
 	}
 }
+
+// delivered grows while the peer reads. What was written would not do: the system
+// asks for more only once much of its buffer is free.
+func (c *conn) delivered() uint64 { return c.tx.bytes - uint64(c.sock.undelivered()) }
 
 // owedInput reports whether the peer has begun something that it must finish.
 func (c *conn) owedInput() bool {
@@ -136,12 +143,12 @@ func (c *conn) checkPeer() {
 		return
 	}
 	// A read request may wait behind other output, so that counts as progress.
-	progress := c.rx.bytes
+	progress, delivered := c.rx.bytes, c.delivered()
 	if c.tx.reads > 0 {
-		progress += c.tx.bytes
+		progress += delivered
 	}
 	switch limit := c.dev.config.PeerTimeout; {
-	case c.clock.output.expired(len(c.tx.backlog) > 0, c.tx.bytes):
+	case c.clock.output.expired(len(c.tx.backlog) > 0, delivered):
 		c.lose(fmt.Errorf("the peer read nothing for %v: %w", limit, syscall.ETIMEDOUT))
 	case c.clock.input.expired(c.owedInput(), progress):
 		c.lose(fmt.Errorf("the peer left a message unfinished or a read unanswered for %v: %w", limit, syscall.ETIMEDOUT))

@@ -25,8 +25,8 @@ type socket interface {
 	write(pieces [][]byte) (int, error)
 	// flushed reports whether the system has all that write took.
 	flushed() bool
-	// undelivered reports whether bytes are known not to have reached the peer.
-	undelivered() bool
+	// undelivered counts the bytes that write took and the peer is known to lack.
+	undelivered() int
 	// hungUp reports whether the peer is known to have closed, behind unread input.
 	hungUp() bool
 	setTOS(uint8)
@@ -141,7 +141,7 @@ func (c *conn) stop() {
 // startClosing gives the peer some time to read what is left and to close.
 func (c *conn) startClosing(limit time.Duration) {
 	if c.state < closing {
-		c.state, c.tx.more = closing, false
+		c.state, c.tx.more, c.clock.output.seen = closing, false, c.delivered()
 		c.setDeadline(limit)
 	}
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // dial starts the active side's handshake.
-func (c *conn) dial(param device.ConnParam, tos uint8) {
+func (c *conn) dial(ctx context.Context, param device.ConnParam, tos uint8) {
 	request := wire.Handshake{
 		Revision: 2, CRC: !c.dev.config.NoCRC, PrivateData: param.PrivateData,
 		Enhanced: true, IRD: uint16(param.ReadsIn), ORD: uint16(param.ReadsOut),
@@ -25,13 +25,12 @@ func (c *conn) dial(param device.ConnParam, tos uint8) {
 		request.RTR |= wire.RTRRead
 	}
 	encoded := request.Append(nil, wire.Request)
-	ctx, cancel := context.WithCancel(c.dev.ctx)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.cancelDial, c.readsIn, c.readsOut = cancel, int(param.ReadsIn), int(param.ReadsOut)
+	c.readsIn, c.readsOut = int(param.ReadsIn), int(param.ReadsOut)
 	c.dev.workers.Go(func() {
-		defer cancel()
+		defer c.cancelDial()
 		tcp, err := c.dev.connect(ctx, c.remote, tos)
 		if err != nil {
 			c.mu.Lock()

@@ -57,7 +57,7 @@ var errLocalAccess = fmt.Errorf("its buffer is not registered memory of its zone
 
 // lose gives up on a socket that has failed or fallen silent.
 func (c *conn) lose(cause error) {
-	if c.state == closing && !c.sock.undelivered() {
+	if c.state == closing && c.sock.undelivered() == 0 {
 		c.conclude(device.Event{Kind: device.Disconnected})
 	}
 	if c.state == open && c.tx.queue.len() > 0 {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -15,7 +16,7 @@ import (
 // scriptedSocket gives the engine fixed input, and moves few bytes a call.
 type scriptedSocket struct {
 	input, output []byte
-	step          int
+	step, unread  int
 }
 
 func (s *scriptedSocket) read(first, second []byte) (int, error) {
@@ -39,11 +40,25 @@ func (s *scriptedSocket) write(pieces [][]byte) (int, error) {
 func (*scriptedSocket) serveFrom(*poller)     {}
 func (*scriptedSocket) watch(_, _ bool) error { return nil }
 func (*scriptedSocket) flushed() bool         { return true }
-func (*scriptedSocket) undelivered() bool     { return false }
+func (s *scriptedSocket) undelivered() int    { return s.unread }
 func (*scriptedSocket) hungUp() bool          { return false }
 func (*scriptedSocket) setTOS(uint8)          {}
 func (*scriptedSocket) closeWrite()           {}
 func (*scriptedSocket) close()                {}
+
+// scriptedEnd is an open connection over sock, on a device with no goroutine.
+func scriptedEnd(t *testing.T, sock socket, crc bool) (*end, *conn) {
+	config, _ := Config{PeerTimeout: time.Hour}.withDefaults()
+	h := &host{t: t, dev: &adapter{
+		config: config, ctx: t.Context(), pollers: fuzzPollers, conns: map[*conn]struct{}{}, load: map[*poller]int{},
+	}}
+	h.pd, _ = h.dev.AllocPD()
+	c := &conn{dev: h.dev, sock: sock, state: open, wasOpen: true, crc: crc, readsIn: 2, readsOut: 2}
+	e := h.newEnd(device.QPConfig{})
+	require.NoError(t, h.dev.track(c))
+	require.NoError(t, e.qp.(*queuePair).join(c))
+	return e, c
+}
 
 const (
 	fuzzKey   = 0x1234
@@ -86,25 +101,19 @@ func FuzzEngine(f *testing.F) {
 	}).Append(nil)), uint16(9), false)
 
 	f.Fuzz(func(t *testing.T, input []byte, step uint16, crc bool) {
-		config, _ := Config{}.withDefaults()
-		h := &host{t: t, dev: &adapter{config: config, ctx: t.Context(), pollers: fuzzPollers,
-			conns: map[*conn]struct{}{}, load: map[*poller]int{}}}
-		h.pd, _ = h.dev.AllocPD()
-		guarded := make([]byte, fuzzSize+2*fuzzGuard)
-		mr, err := h.pd.Register(guarded[fuzzGuard:][:fuzzSize], allAccess)
-		require.NoError(t, err)
-		r := mr.(*region)
-		r.key, r.addr = fuzzKey, fuzzAddr
-		h.dev.keys.grants.Store(r.key, &r.grant)
-
 		if crc {
 			input = withCRCs(input)
 		}
 		sock := &scriptedSocket{input: input, step: int(step) + 1}
-		c := &conn{dev: h.dev, sock: sock, state: open, wasOpen: true, crc: crc, readsIn: 2, readsOut: 2}
-		e, m := h.newEnd(device.QPConfig{}), memory{MR: mr}
-		require.NoError(t, h.dev.track(c))
-		require.NoError(t, e.qp.(*queuePair).join(c))
+		e, c := scriptedEnd(t, sock, crc)
+		guarded := make([]byte, fuzzSize+2*fuzzGuard)
+		mr, err := e.pd.Register(guarded[fuzzGuard:][:fuzzSize], allAccess)
+		require.NoError(t, err)
+		r := mr.(*region)
+		r.key, r.addr = fuzzKey, fuzzAddr
+		e.dev.keys.grants.Store(r.key, &r.grant)
+
+		m := memory{MR: mr}
 		for range 3 {
 			e.recv(1, m.sge(0, 3), m.sge(8, 2*directMin))
 		}

@@ -1,6 +1,7 @@
 package soft
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -120,12 +121,14 @@ func (id *cmID) Connect(qp device.QP, param device.ConnParam) error {
 	if !id.routed {
 		return invalid("resolve the route before connecting")
 	}
-	c := &conn{dev: id.dev, id: id, state: dialling, remote: id.dst}
+	ctx, cancel := context.WithCancel(id.dev.ctx)
+	c := &conn{dev: id.dev, id: id, state: dialling, remote: id.dst, cancelDial: cancel}
 	if err := join(c, qp, param); err != nil {
+		cancel()
 		return err
 	}
 	id.conn = c
-	c.dial(param, id.tos)
+	c.dial(ctx, param, id.tos)
 	return nil
 }
 

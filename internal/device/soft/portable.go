@@ -46,14 +46,15 @@ type netSocket struct {
 	drain   func()    // writeOut, bound once
 	changed sync.Cond // on the conn's lock: input is wanted, or the socket closed
 
-	input    []byte
-	readErr  error
-	wanted   bool
-	output   []byte
-	store    *buffer // behind output
-	writing  bool
-	writeErr error
-	closed   bool
+	input     []byte
+	readErr   error
+	wanted    bool
+	output    []byte
+	store     *buffer // behind output
+	writing   bool
+	unwritten int // of output, and of what is being written
+	writeErr  error
+	closed    bool
 }
 
 // newSocket takes tcp over.
@@ -137,6 +138,7 @@ func (s *netSocket) write(pieces [][]byte) (int, error) {
 		s.conn.dev.workers.Add(1)
 		go s.drain()
 	}
+	s.unwritten += len(s.output) - before
 	return len(s.output) - before, nil
 }
 
@@ -148,10 +150,10 @@ func (s *netSocket) writeOut() {
 		output, store := s.output, s.store
 		s.output, s.store = nil, nil
 		c.serve(false, true)
-		_, err := s.tcp.Write(output)
+		n, err := s.tcp.Write(output)
 		store.free()
 		c.mu.Lock()
-		if s.writeErr == nil {
+		if s.unwritten -= n; s.writeErr == nil {
 			s.writeErr = systemError(err)
 		}
 	}
@@ -159,12 +161,12 @@ func (s *netSocket) writeOut() {
 	c.serve(false, true)
 }
 
-func (*netSocket) serveFrom(*poller)   {}
-func (*netSocket) setTOS(uint8)        {}
-func (s *netSocket) flushed() bool     { return !s.writing }
-func (s *netSocket) undelivered() bool { return s.writing || s.writeErr != nil }
-func (s *netSocket) hungUp() bool      { return errors.Is(s.readErr, io.EOF) }
-func (s *netSocket) closeWrite()       { _ = s.tcp.CloseWrite() }
+func (*netSocket) serveFrom(*poller)  {}
+func (*netSocket) setTOS(uint8)       {}
+func (s *netSocket) flushed() bool    { return !s.writing }
+func (s *netSocket) undelivered() int { return s.unwritten }
+func (s *netSocket) hungUp() bool     { return errors.Is(s.readErr, io.EOF) }
+func (s *netSocket) closeWrite()      { _ = s.tcp.CloseWrite() }
 
 func (s *netSocket) close() {
 	s.closed = true

@@ -164,10 +164,10 @@ func transferError(call string, errno syscall.Errno) error {
 
 func (*rawSocket) flushed() bool { return true }
 
-func (s *rawSocket) undelivered() bool {
+func (s *rawSocket) undelivered() int {
 	const fin = 1 // counts as a byte
-	n, err := unix.IoctlGetInt(s.fd, unix.SIOCOUTQ)
-	return err == nil && n > fin
+	n, _ := unix.IoctlGetInt(s.fd, unix.SIOCOUTQ)
+	return max(n-fin, 0)
 }
 
 func (s *rawSocket) hungUp() bool {
