@@ -56,7 +56,7 @@ func (s Spec) serveMany(ctx context.Context, ready func(uint16)) (Sample, error)
 		}
 		for i := range batch {
 			event := &batch[i]
-			endpoint := ep.Of(event)
+			endpoint := ep.Of(*event)
 			switch {
 			case event.Number == dat.ConnectionRequest:
 				err = endpoint.Accept(event.CR, ep.AcceptOptions{})
