@@ -43,7 +43,7 @@ func runServer(ctx context.Context, e *end, ready func(netip.AddrPort)) error {
 		return err
 	}
 	defer s.requests.Stop()
-	point, err := s.adapter.Listen(dat.Qualifier(s.qualifier), s.requests.EVD, ia.ListenOptions{Backlog: backlog})
+	point, err := s.listen()
 	if err != nil {
 		return fmt.Errorf("%w (--qualifier chooses another)", err)
 	}
@@ -81,6 +81,18 @@ func runServer(ctx context.Context, e *end, ready func(netip.AddrPort)) error {
 	}
 	listener.Close()
 	return firstError(<-greeted, err)
+}
+
+// listen makes do without C's qualifier, which any outgoing connection may have
+// been given as its port. The greeting tells a Go client.
+func (s *server) listen() (*ia.ServicePoint, error) {
+	options := ia.ListenOptions{Backlog: backlog}
+	point, err := s.adapter.Listen(dat.Qualifier(s.qualifier), s.requests.EVD, options)
+	if s.ownQualifier || !errors.Is(err, dat.ErrQualifierInUse) {
+		return point, err
+	}
+	s.console.Warnf("qualifier %d is in use: taking another, which a C client cannot find", s.qualifier)
+	return s.adapter.Listen(dat.AnyQualifier, s.requests.EVD, options)
 }
 
 // serveAll takes an interrupt between clients as its proper end.

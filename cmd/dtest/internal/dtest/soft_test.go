@@ -355,6 +355,20 @@ func TestStepsAreCheckedAgainstCsDefaultSize(t *testing.T) {
 	}
 }
 
+func TestOnlyADefaultQualifierGivesWay(t *testing.T) {
+	busy := serveTCP(t, func(net.Conn) {})
+	assert.Contains(t, start(t, "--self --json --qualifier %d", busy).exits(cli.ExitFailure)[0].Error, "DAT_CONN_QUAL_IN_USE")
+
+	var stderr output
+	console := cli.NewConsole("dtest", io.Discard, &stderr)
+	o, err := parseOptions(console, strings.Fields("--self -b 1 -B 1"))
+	require.NoError(t, err)
+	o.qualifier = busy
+	_, err = runSelf(t.Context(), console, *o)
+	require.NoError(t, err)
+	assert.Contains(t, stderr.String(), "a C client cannot find")
+}
+
 func TestSelfTakesASoftAddress(t *testing.T) {
 	r := start(t, "--self -P soft:127.0.0.1 -b 1 -B 1 --json").exits(cli.ExitOK)[0]
 	assert.Equal(t, "soft:127.0.0.1", r.Adapter)
