@@ -84,7 +84,7 @@ func (r *RMR) post(request *spi.BindRequest, next *binding, access device.Access
 		}
 	}
 	qp := request.Binder.QP
-	if r.scope == dat.ScopeEP {
+	if r.scope == dat.ScopeEP || r.current == nil {
 		if err := r.postInvalidate(request, next == nil); err != nil || next == nil {
 			return err
 		}
@@ -92,6 +92,8 @@ func (r *RMR) post(request *spi.BindRequest, next *binding, access device.Access
 	wr := device.BindWR{ID: request.ID, Window: r.window, Flags: request.Flags}
 	if next != nil {
 		wr.MR, wr.Addr, wr.Length, wr.Access = next.region.MR, next.Remote.Addr, uint64(next.Remote.Length), access
+	} else {
+		wr.MR, wr.Addr = r.current.region.MR, r.current.Remote.Addr
 	}
 	key, err := qp.PostBind(wr)
 	if err != nil || next == nil {
@@ -105,8 +107,8 @@ func (r *RMR) post(request *spi.BindRequest, next *binding, access device.Access
 	return nil
 }
 
-// postInvalidate ends the current binding of a type 2 window. If that is all that
-// was asked, something must complete even when there is none: an empty write.
+// postInvalidate ends the current binding, if there is one, of a type 2 window. An
+// unbind must complete even when there is none, so it is then an empty write.
 func (r *RMR) postInvalidate(request *spi.BindRequest, alone bool) error {
 	wr := device.SendWR{ID: request.Spare, Opcode: device.OpWrite, Flags: request.Flags & device.SendFence}
 	if alone {

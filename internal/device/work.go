@@ -85,7 +85,8 @@ type RecvWR struct {
 }
 
 // BindWR binds a window to part of a region. Peers address the window as they
-// would the region. MR is nil to unbind a type 1 window.
+// would the region. To unbind a type 1 window, Length is 0 and MR is the region that it
+// is bound to, which several drivers' libraries read even then.
 type BindWR struct {
 	ID     WRID
 	Window Window

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 
 	"github.com/udapl/udapl/internal/device"
 )
@@ -30,8 +29,6 @@ type adapter struct {
 	workers  workers
 	bindings rxeBindings
 
-	// inlineLimit is what worked after the device refused a larger inline size.
-	inlineLimit atomic.Int64
 	// sizing guards how full each real CQ may become.
 	sizing sync.Mutex
 	// reading is held from reading an event until it is queued, to keep the order.
@@ -67,7 +64,6 @@ func open(config Config) (device.Device, error) {
 		a.log = slog.New(slog.DiscardHandler)
 	}
 	a.log = a.log.With("device", a.Device, "port", a.Number)
-	a.inlineLimit.Store(maxInline)
 	if err := a.start(); err != nil {
 		return nil, errors.Join(err, a.release())
 	}

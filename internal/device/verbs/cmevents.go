@@ -8,6 +8,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"math"
 	"syscall"
 
 	"github.com/udapl/udapl/internal/device"
@@ -93,6 +94,9 @@ func (a *adapter) handleRequest(event device.Event, raw *C.struct_rdma_cm_id, li
 	request := a.adopt(raw)
 	request.readAddrs()
 	request.peerServes = event.ReadsOut
+	if a.Transport == device.IWARP && a.vendor != siw && event.ReadsIn == 0 {
+		event.ReadsIn = uint8(min(a.attr.MaxReadsIn, math.MaxUint8)) // irdma does not pass it up.
+	}
 	if err := request.checkPort(); err != nil {
 		a.log.Warn("refused a connection request", "error", err)
 		listener = nil

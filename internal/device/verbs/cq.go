@@ -68,10 +68,8 @@ func (c *cq) Poll(out []device.Completion) (int, error) {
 		return c.adapter.bindings.poll(c, out)
 	case c.driver == C.SIW_DRIVER:
 		return c.order.poll(out, c.take)
-	case c.littered.Load():
-		return c.pollLitter(out)
 	}
-	return c.poll(out)
+	return c.take(out)
 }
 
 // take is Poll without the drivers' corrections.

@@ -52,15 +52,13 @@ func (q *qp) PostBind(wr device.BindWR) (device.Key, error) {
 
 func (q *qp) bind(mw *C.struct_ibv_mw, wr device.BindWR) (device.Key, error) {
 	bind := C.struct_ibv_mw_bind{wr_id: C.uint64_t(wr.ID), send_flags: C.unsigned(wr.Flags)}
-	if wr.MR != nil {
-		bind.bind_info = C.struct_ibv_mw_bind_info{
-			mr:              wr.MR.(*mr).raw,
-			addr:            C.uint64_t(wr.Addr),
-			length:          C.uint64_t(wr.Length),
-			mw_access_flags: C.unsigned(q.adapter.allowed(wr.Access)),
-		}
+	bind.bind_info = C.struct_ibv_mw_bind_info{
+		mr:              wr.MR.(*mr).raw,
+		addr:            C.uint64_t(wr.Addr),
+		length:          C.uint64_t(wr.Length),
+		mw_access_flags: C.unsigned(q.adapter.allowed(wr.Access)),
 	}
-	if err := check("bind a memory window", C.udapl_post_bind(q.raw, mw, bind, q.driver)); err != nil {
+	if err := check("bind a memory window", C.udapl_post_bind(q.raw, mw, bind)); err != nil {
 		return 0, err
 	}
 	return device.Key(mw.rkey), nil

@@ -85,7 +85,7 @@ func (q *qp) reserve(config device.QPConfig) (err error) {
 }
 
 // create asks for less inline data until the device agrees: verbs has no query
-// for that limit.
+// for that limit, which on mlx5 also depends on the depth.
 func (q *qp) create(config device.QPConfig) error {
 	a := q.adapter
 	wanted := C.struct_ibv_qp_init_attr{
@@ -105,15 +105,11 @@ func (q *qp) create(config device.QPConfig) error {
 	if q.srq != nil {
 		wanted.srq = q.srq.raw
 	}
-	first := min(int64(config.Inline), a.inlineLimit.Load())
-	for inline := first; ; inline /= 2 {
+	for inline := min(config.Inline, maxInline); ; inline /= 2 {
 		attr := wanted
 		attr.cap.max_inline_data = C.uint32_t(inline)
 		raw, errno := C.ibv_create_qp(q.pd.raw, &attr) //nolint:gocritic // It sees cgo's rewriting.
 		if raw != nil {
-			if inline < first {
-				a.inlineLimit.Store(inline)
-			}
 			q.raw, q.num, q.inline = raw, device.QPNum(raw.qp_num), int(attr.cap.max_inline_data)
 			track(a, a.qps, raw, q)
 			return nil

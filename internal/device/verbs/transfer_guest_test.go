@@ -96,7 +96,7 @@ func TestWindows(t *testing.T) {
 		r.succeed(a, write, r.sge(100, 8))
 
 		if kind == device.WindowType1 {
-			bind(device.BindWR{})
+			bind(device.BindWR{MR: r.mr, Addr: r.mr.Addr()})
 		} else {
 			must(p.PostRecv([]device.RecvWR{{}}, nil))
 			r.succeed(a, device.SendWR{Opcode: device.OpSendInvalidate, RKey: write.RKey}, nil)

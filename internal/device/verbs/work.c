@@ -118,13 +118,8 @@ struct progress udapl_post_recv(uintptr_t queue, _Bool shared, const struct recv
 	return (struct progress){n, 0};
 }
 
-int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bind, int driver)
+int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bind)
 {
-	/* rxe's library reads the region's key even to unbind. */
-	static struct ibv_mr no_region;
-
-	if (driver == RXE_DRIVER && !bind.bind_info.mr)
-		bind.bind_info.mr = &no_region;
 	if (mw->type == IBV_MW_TYPE_1)
 		return as_errno(qp->context->ops.bind_mw(qp, mw, &bind));
 

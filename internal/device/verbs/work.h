@@ -42,7 +42,7 @@ struct progress udapl_post_recv(uintptr_t queue, _Bool shared, const struct recv
 				struct ibv_sge *sges, int driver);
 
 /* Binds a window of either type. On success the window holds its new key. */
-int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bind, int driver);
+int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bind);
 
 /* Polls count queues in turn, from cqs[first], until out has n completions. */
 struct progress udapl_poll(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int driver);
