@@ -102,14 +102,15 @@ func TestFailuresSetTheStatus(t *testing.T) {
 		status int
 		text   string
 	}{
-		"-T S -D no-such-adapter":               {cli.ExitFailure, "DAT_PROVIDER_NOT_FOUND"},
-		"-T L -D no-such-adapter":               {cli.ExitFailure, "DAT_PROVIDER_NOT_FOUND"},
-		"-T P -D soft -s 127.0.0.1 RW 1 100000": {cli.ExitFailure, "limit of segments"},
-		"--regress --junit no/such/directory":   {cli.ExitFailure, "no/such/directory"},
-		"-T L limit_x":                          {cli.ExitUsage, "limit_size_lmr"},
-		"-T F -f cqmgt":                         {cli.ExitUsage, "try hwconn, endpoint"},
-		"-T F -f pz case3":                      {cli.ExitUsage, "pz/case2"},
-		"--regress shapes":                      {cli.ExitUsage, "try shape, size"},
+		"-T S -D no-such-adapter":                   {cli.ExitFailure, "DAT_PROVIDER_NOT_FOUND"},
+		"-T L -D no-such-adapter":                   {cli.ExitFailure, "DAT_PROVIDER_NOT_FOUND"},
+		"-T P -D soft -s 127.0.0.1 RW 1 100000":     {cli.ExitFailure, "limit of segments"},
+		"--regress --junit no/such/directory":       {cli.ExitFailure, "no/such/directory"},
+		"-T P -D soft -s 127.0.0.1 RW 1000000000 2": {cli.ExitFailure, "raise --max-memory"},
+		"-T L limit_x":                              {cli.ExitUsage, "limit_size_lmr"},
+		"-T F -f cqmgt":                             {cli.ExitUsage, "try hwconn, endpoint"},
+		"-T F -f pz case3":                          {cli.ExitUsage, "pz/case2"},
+		"--regress shapes":                          {cli.ExitUsage, "try shape, size"},
 	} {
 		status, _, stderr := run(t, strings.Fields(line)...)
 		assert.Equal(t, want.status, status, line)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"strings"
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
@@ -34,7 +35,7 @@ type Line struct {
 	Host      string
 	Qualifier dat.Qualifier
 	Debug     bool
-	// MaxMemory bounds a server's clients together, or a limit test.
+	// MaxMemory bounds a server's clients together, or one test.
 	MaxMemory int
 
 	// Remote is what a client asks of its server.
@@ -185,7 +186,16 @@ func (p *parser) count(value *int, letter rune, help string, preset int) {
 
 func (p *parser) maxMemory(help string, presetMiB int) {
 	p.MaxMemory = presetMiB << 20
-	p.flags.Int(&p.MaxMemory, 0, "max-memory", "BYTES", fmt.Sprintf("%s (default %dM)", help, presetMiB), 1<<20, min(1<<40, math.MaxInt))
+	p.flags.Int(&p.MaxMemory, 0, "max-memory", "BYTES", fmt.Sprintf("%s (default %dM)", help, presetMiB), 1<<20, machineMemory())
+}
+
+// machineMemory is the size of the machine's memory where Linux tells it, else 1 TiB.
+func machineMemory() int {
+	kibibytes := int64(1 << 30)
+	if info, err := os.ReadFile("/proc/meminfo"); err == nil {
+		_, _ = fmt.Sscanf(string(info), "MemTotal: %d", &kibibytes) // which changes nothing if it fails
+	}
+	return int(min(kibibytes<<10, math.MaxInt))
 }
 
 // clientOperands is operands for a test that needs a server.

@@ -113,7 +113,7 @@ func TestScriptsAsPeopleSaveThem(t *testing.T) {
 func TestBadScriptsAreNamed(t *testing.T) {
 	for content, want := range map[string]string{
 		"# nothing\n":               "holds no arguments",
-		"-T S\n-D caf\xe9":          "line 2",
+		"-T S\n-D caf\x01":          "line 2",
 		"\x7fELF\x02\x01":           "is not text",
 		strings.Repeat("-d ", 1e6):  "larger than 1 MiB",
 		"-f another-script.txt\n\n": "name a test with -T",

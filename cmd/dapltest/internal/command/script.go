@@ -1,8 +1,6 @@
 package command
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -10,8 +8,8 @@ import (
 	"path"
 	"strings"
 	"unicode"
-	"unicode/utf16"
-	"unicode/utf8"
+
+	"github.com/udapl/udapl/internal/textfile"
 )
 
 const maxScriptSize = 1 << 20
@@ -50,13 +48,13 @@ var tidy = strings.NewReplacer(
 // end a line, quotes may surround a word, and the program's name may come first.
 func splitScript(content []byte) ([]string, error) {
 	var words []string
-	for number, line := range strings.Split(tidy.Replace(decodeText(content)), "\n") {
+	for number, line := range strings.Split(tidy.Replace(textfile.Decode(content)), "\n") {
 		line = strings.TrimSuffix(strings.TrimSpace(line), `\`)
 		for word := range strings.FieldsSeq(line) {
 			if strings.HasPrefix(word, "#") {
 				break
 			}
-			if !utf8.ValidString(word) || strings.ContainsFunc(word, unicode.IsControl) {
+			if strings.ContainsFunc(word, unicode.IsControl) {
 				return nil, fmt.Errorf("line %d: %q is not text: save the file as UTF-8", number+1, word)
 			}
 			words = append(words, strings.Trim(word, "\"'\u2018\u2019\u201c\u201d"))
@@ -69,25 +67,4 @@ func splitScript(content []byte) ([]string, error) {
 		return nil, errors.New("holds no arguments")
 	}
 	return words, nil
-}
-
-// decodeText converts UTF-16, which shows by its byte order mark or by a zero
-// byte in its first character. It leaves anything else alone.
-func decodeText(content []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case len(content) < 2:
-		return string(content)
-	case bytes.HasPrefix(content, []byte{0xff, 0xfe}) || content[1] == 0:
-		order = binary.LittleEndian
-	case bytes.HasPrefix(content, []byte{0xfe, 0xff}) || content[0] == 0:
-		order = binary.BigEndian
-	default:
-		return string(content)
-	}
-	units := make([]uint16, len(content)/2)
-	for i := range units {
-		units[i] = order.Uint16(content[2*i:])
-	}
-	return string(utf16.Decode(units))
 }

@@ -43,6 +43,7 @@ func (p *parser) quit() error {
 }
 
 func (p *parser) transaction() error {
+	p.maxMemory("the most buffer memory", 1024)
 	var t wire.Transaction
 	p.count(&t.Iterations, 'i', "iterations", 1000)
 	p.count(&t.Threads, 't', "threads", 1)
@@ -65,6 +66,7 @@ func (p *parser) transaction() error {
 }
 
 func (p *parser) performance() error {
+	p.maxMemory("the most buffer memory", 1024)
 	t := wire.Performance{Pipeline: math.MaxInt32}
 	p.count(&t.Iterations, 'i', "operations", 1000)
 	p.flags.Int(&t.Pipeline, 'p', "", "COUNT", "operations outstanding (default: all that the adapter allows)", 1, math.MaxInt32)

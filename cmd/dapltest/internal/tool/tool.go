@@ -5,6 +5,7 @@ package tool
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"path"
 
@@ -23,10 +24,7 @@ import (
 
 // report is the output of --json.
 type report struct {
-	Passed bool   `json:"passed"`
-	Error  string `json:"error,omitempty"`
-	// Event is the DAT event that caused the error, if one did.
-	Event   string       `json:"event,omitempty"`
+	cli.Outcome
 	Test    command.Test `json:"test"`
 	Adapter string       `json:"adapter,omitempty"`
 	Peer    netip.Addr   `json:"peer,omitzero"`
@@ -57,12 +55,7 @@ func Run(ctx context.Context, console *cli.Console, args []string) error {
 	if !line.JSON {
 		return err
 	}
-	if r.report.Passed = err == nil; err != nil {
-		r.report.Error = err.Error()
-	}
-	if failure, ok := errors.AsType[*cli.EventError](err); ok {
-		r.report.Event = failure.Event.Number.String()
-	}
+	r.report.Outcome = cli.OutcomeOf(err)
 	return errors.Join(err, console.JSON(r.report))
 }
 
@@ -142,6 +135,9 @@ func (r *run) visit(ctx context.Context, adapter *link.Adapter) error {
 	}
 	switch remote := r.Remote.(type) {
 	case wire.Transaction:
+		if err := r.afford(transaction.Footprint(remote)); err != nil {
+			return err
+		}
 		result, err := c.Transaction(ctx, remote)
 		if err != nil {
 			return err
@@ -149,6 +145,9 @@ func (r *run) visit(ctx context.Context, adapter *link.Adapter) error {
 		r.report.Transaction = result
 		result.Print(r.console)
 	case wire.Performance:
+		if err := r.afford(link.Footprint(remote.Length())); err != nil {
+			return err
+		}
 		result, err := c.Performance(ctx, remote)
 		if err != nil {
 			return err
@@ -160,6 +159,14 @@ func (r *run) visit(ctx context.Context, adapter *link.Adapter) error {
 			return err
 		}
 		r.console.Printf("The server will exit when its other clients have finished.")
+	}
+	return nil
+}
+
+// afford refuses a test before its buffers exhaust memory, which Go cannot survive.
+func (r *run) afford(bytes int64) error {
+	if bytes > int64(r.MaxMemory) {
+		return fmt.Errorf("the test needs %d bytes of buffers, above the limit of %d: make it smaller, or raise --max-memory on both sides", bytes, r.MaxMemory)
 	}
 	return nil
 }
