@@ -71,7 +71,7 @@ func TestFlushIsAFaultOnlyIfNothingExplainsIt(t *testing.T) {
 	onRig(t, func(_ *testing.T, r *rig) {
 		flush(r)
 		time.Sleep(3 * time.Second)
-		r.failure(dat.Broken)
+		r.next(dat.Broken)
 	})
 }
 
@@ -114,7 +114,7 @@ func TestGracefulDisconnectGivesUpOnlyWithoutProgress(t *testing.T) {
 			r.quiet()
 		}
 		time.Sleep(30 * time.Second)
-		r.failure(dat.Broken)
+		r.next(dat.Broken)
 	})
 }
 
@@ -153,7 +153,7 @@ func TestKeepalive(t *testing.T) {
 		r.qp().CompleteSend(device.StatusSuccess)
 		probe(r, device.OpRead)
 		time.Sleep(time.Second)
-		r.failure(dat.Broken)
+		r.next(dat.Broken)
 	})
 	onRig(t, func(_ *testing.T, r *rig) {
 		r.establish(options)
@@ -162,7 +162,7 @@ func TestKeepalive(t *testing.T) {
 		}
 		r.qp().CompleteSend(device.StatusRetryExceeded)
 		time.Sleep(time.Second)
-		r.failure(dat.Broken)
+		r.next(dat.Broken)
 	})
 }
 

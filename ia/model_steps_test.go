@@ -47,17 +47,12 @@ func (w *world) endpointConfig() ep.Config {
 	return config
 }
 
-func (w *world) newEndpoint() *endpoint {
+func (w *world) newEndpoint() {
 	made, err := ep.New(w.zone, w.endpointConfig())
 	w.ok(err)
-	return w.adopt(made)
-}
-
-func (w *world) adopt(made *ep.EP) *endpoint {
 	e := &endpoint{EP: made}
 	made.SetConsumerContext(e)
 	w.endpoints = append(w.endpoints, e)
-	return e
 }
 
 func (w *world) transport() (t dat.TransportOptions) {

@@ -135,7 +135,7 @@ func TestResolutionRetries(t *testing.T) {
 			r.quiet()
 			r.raise(device.Event{Kind: device.AddrError, Err: syscall.ETIMEDOUT})
 		}
-		r.failure(dat.Unreachable)
+		r.next(dat.Unreachable)
 		assert.Equal(t, 3, r.id().Record().AddrTries)
 		assert.Equal(t, 100*time.Millisecond, r.id().Record().Timeout)
 	})
@@ -146,7 +146,7 @@ func TestResolutionRetries(t *testing.T) {
 			r.raise(device.Event{Kind: device.RouteError, Err: errno})
 			time.Sleep(time.Second)
 		}
-		r.failure(dat.Unreachable)
+		r.next(dat.Unreachable)
 		assert.Equal(t, 4, r.id().Record().RouteTries, "the setting in code wins over the variable")
 	})
 }

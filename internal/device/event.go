@@ -29,8 +29,8 @@ type Event struct {
 // EventKind says what happened.
 type EventKind uint8
 
+// The kinds. Those down to TimewaitExit are the RDMA CM's own.
 const (
-	// AddrResolved and the kinds down to TimewaitExit are the RDMA CM's own.
 	AddrResolved EventKind = iota + 1
 	AddrError
 	RouteResolved

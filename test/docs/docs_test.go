@@ -41,7 +41,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 	for page, text := range all {
 		for _, link := range regexp.MustCompile(`\]\(([^):# ]+)(#[^)]*)?\)`).FindAllStringSubmatch(text, -1) {
 			_, err := os.Stat(filepath.Join(root, filepath.Dir(page), link[1]))
-			assert.NoError(t, err, "in %s", page)
+			require.NoError(t, err, "in %s", page)
 		}
 		if strings.HasPrefix(page, "docs/") {
 			assert.Contains(t, all["README.md"], "("+page+")", "the README lists every page")

@@ -63,10 +63,10 @@ func (a *adapter) CreateCQ() (device.CQ, error) {
 func handleOf[T any](object *T) C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(object))) }
 
 func (c *cq) Poll(out []device.Completion) (int, error) {
-	switch {
-	case c.driver == C.RXE_DRIVER:
+	switch c.driver {
+	case C.RXE_DRIVER:
 		return c.adapter.bindings.poll(c, out)
-	case c.driver == C.SIW_DRIVER:
+	case C.SIW_DRIVER:
 		return c.order.poll(out, c.take)
 	}
 	return c.take(out)
