@@ -255,7 +255,27 @@ func TestSilentConnectionIsNudgedWhereFramesAreOverlooked(t *testing.T) {
 		accepting(r)
 		r.raise(device.Event{Kind: device.Established})
 		time.Sleep(time.Minute)
+		r.next(dat.Established)
 		require.Len(t, r.qp().Sends(), 1)
 		assert.Equal(t, device.OpRead, r.qp().Sends()[0].Opcode)
 	})
+}
+
+func TestAcceptorWaitsUntilItsReplyMustHaveBeenRead(t *testing.T) {
+	for name, then := range map[string]func(*rig){
+		"a moment":     func(*rig) { time.Sleep(200 * time.Millisecond) },
+		"a message":    func(r *rig) { r.qp().CompleteRecv(device.StatusSuccess); _, _ = r.events.Query() },
+		"a disconnect": func(r *rig) { r.raise(device.Event{Kind: device.Disconnected}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRigWith(t, model{device.IWARP, device.CapOverlooksFirstFrames}, openibcma.Config{}, func(t *testing.T, r *rig) {
+				require.NoError(t, r.ep.PostRecv(1, r.memory))
+				accepting(r)
+				r.raise(device.Event{Kind: device.Established})
+				r.quiet()
+				then(r)
+				r.next(dat.Established)
+			})
+		})
+	}
 }

@@ -249,3 +249,16 @@ func TestFullBacklogRefuses(t *testing.T) {
 		assert.Equal(t, []byte("hello"), r.next(dat.ConnectionRequest).PrivateData)
 	})
 }
+
+func TestTakenLocalPortIsTriedAgain(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		resolvingAddr(r)
+		for range 9 {
+			r.quiet()
+			r.resolve()
+			r.raise(device.Event{Kind: device.CallFailed, Err: syscall.EADDRINUSE})
+		}
+		require.ErrorIs(t, r.failure(dat.Broken), syscall.EADDRINUSE)
+		assert.Len(t, r.dev.IDs(), 9)
+	})
+}

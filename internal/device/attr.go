@@ -37,8 +37,9 @@ const (
 	// [Disconnected], until this side's Disconnect. One that cannot is completed with
 	// a failure, or as flushed.
 	CapLateAnswer
-	// CapOverlooksFirstFrames means that an acceptor may leave the first frames unread
-	// until more bytes come, as Linux's soft iWARP does.
+	// CapOverlooksFirstFrames means that frames right after the handshake are at risk,
+	// as on Linux's soft iWARP: an acceptor may leave them unread until more bytes come,
+	// and a connector may take them for part of the reply, and fail.
 	CapOverlooksFirstFrames
 )
 

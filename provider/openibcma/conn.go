@@ -60,7 +60,7 @@ type conn struct {
 
 	local, remote netip.AddrPort
 	deadline      alarm // for the phase
-	tick          alarm // for a retry, a keepalive, or an unexplained flush
+	tick          alarm // for a pause, a keepalive, or an unexplained flush
 
 	dial    dialing
 	request *request // while pending
@@ -68,6 +68,7 @@ type conn struct {
 	// still pending, or a fault of a queue pair that was not yet established.
 	early *input
 
+	acked       bool // ESTABLISHED has come, and is being held back
 	notified    bool // the CM knows that data has come
 	suspect     bool // work was flushed, and no event has said why
 	answerDue   bool // the peer asked to disconnect while this side was draining
@@ -107,7 +108,12 @@ func (c *conn) deliver(event device.Event) {
 
 // step is the one place that advances a connection.
 func (c *conn) step(in input) {
+	if c.phase == accepting && c.acked && in.Kind != device.Established {
+		c.step(happened(device.Established, nil)) // it came first, and was only held back
+	}
 	switch {
+	case c.phase == accepting && in.Kind == device.Established && c.holdEstablished():
+		return
 	case c.phase == released:
 		return
 	case c.phase == pending:
@@ -177,6 +183,7 @@ func (c *conn) establish(in *input) {
 	}
 	c.phase, c.terms.PrivateData = connected, nil
 	c.deadline.stop()
+	c.tick.stop()
 	c.m.log.Debug("established", "local", c.local, "remote", c.remote)
 	c.owner.Established(privateData, int(c.terms.ReadsOut))
 	c.scheduleKeepalive()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/udapl/udapl/dat"
@@ -17,10 +18,13 @@ import (
 // otherwise all be spent in the same busy moment.
 const busyPause = 250 * time.Millisecond
 
+const maxClashes = 8
+
 // dialing is the active side's progress towards a request.
 type dialing struct {
 	policy  spi.RedirectPolicy
 	hops    int
+	clashes int  // local ports that were taken
 	retries int  // of the present step
 	paused  bool // between tries, when no answer is due
 
@@ -88,6 +92,10 @@ func (c *conn) stepDial(in *input) bool {
 	switch {
 	case c.phase == connecting && in.Kind == device.Rejected:
 		return c.follow(in)
+	case c.phase == connecting && in.Kind == device.CallFailed && errors.Is(in.Err, syscall.EADDRINUSE) && c.dial.clashes < maxClashes:
+		// Soft iWARP picks its port without asking TCP. Another identifier gets another.
+		c.dial.clashes++
+		c.dialTo(c.remote)
 	case !slices.Contains([]device.EventKind{device.AddrResolved, device.AddrError, device.RouteResolved, device.RouteError}, in.Kind):
 		return false
 	case c.dial.paused:

@@ -19,6 +19,7 @@ const (
 	// 77 seconds, after which TIMEWAIT_EXIT is not coming.
 	timewaitLimit = 90 * time.Second
 
+	replyPause  = 200 * time.Millisecond
 	firstNudge  = 500 * time.Millisecond
 	secondNudge = 3 * time.Second
 )
@@ -47,7 +48,9 @@ func (c *conn) review() {
 	}
 	switch health := c.owner.Health(); {
 	case c.phase == accepting:
-		if health.EarlyData && !c.notified {
+		if health.EarlyData && c.acked {
+			c.step(happened(device.Established, nil))
+		} else if health.EarlyData && !c.notified {
 			c.notified = true
 			c.m.note("notifying the CM", c.id.Notify())
 		}
@@ -79,6 +82,18 @@ func (c *conn) limitDrain() {
 	c.deadline.set(c, limit, func() {
 		c.step(happened(transportFault, fmt.Errorf("a graceful disconnect gave up: no posted request completed for %v", limit)))
 	})
+}
+
+// holdEstablished reports whether an acceptor must not speak yet. No event says when
+// its peer has read the reply, so it waits for a message, or else for a moment.
+func (c *conn) holdEstablished() bool {
+	if c.acked || !c.m.attr.Caps.Has(device.CapOverlooksFirstFrames) || c.owner.Health().EarlyData {
+		return false
+	}
+	c.acked = true
+	c.deadline.stop()
+	c.tick.set(c, replyPause, func() { c.step(happened(device.Established, nil)) })
+	return true
 }
 
 // scheduleNudges sends the further bytes that make an acceptor read the frames that it

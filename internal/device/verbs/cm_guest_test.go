@@ -127,10 +127,15 @@ func TestAbandonedConnectsBlockNothing(t *testing.T) {
 
 	r := newRig(t, iwarpLink.addr)
 	c := r.newCQ()
-	for range maxWorkers + 8 {
+	// All resolve first, so that a connect that finds its port taken disturbs no other.
+	ids := make([]device.ID, maxWorkers+8)
+	for n := range ids {
+		ids[n] = r.resolve(peer.Addr().(*net.TCPAddr).AddrPort())
+	}
+	for _, i := range ids {
 		q := must(r.pd.CreateQP(qpConfig(c, 1)))
 		r.later(q.Destroy)
-		require.NoError(t, r.resolve(peer.Addr().(*net.TCPAddr).AddrPort()).Connect(q, terms("", 1, 1)))
+		require.NoError(t, i.Connect(q, terms("", 1, 1)))
 	}
 	r.close()
 	assert.True(t, r.Device.(*adapter).hasAttempts(), "everything was destroyed while the kernel still held it")

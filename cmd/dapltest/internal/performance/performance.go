@@ -19,12 +19,6 @@ const (
 	maxBatchBytes = 16 << 20
 )
 
-// mpaPause comes before the server's first message on iWARP, where C's protocol
-// breaks the rule that the connecting side speaks first. Linux's siw fails a connect
-// if data follows the reply too closely, and no event says when it is safe. The
-// soft adapter holds such a message back by itself.
-const mpaPause = 250 * time.Millisecond
-
 // Server is the side that only lends its memory.
 type Server struct {
 	conn   *link.Conn
@@ -62,9 +56,6 @@ func (s *Server) Serve(client wire.Peer) error {
 	// for the time limit.
 	if err := s.conn.Answer(ep.AcceptOptions{Transport: dat.TransportOptions{Keepalive: s.probe}}); err != nil {
 		return err
-	}
-	if adapter := s.conn.Group.Adapter(); adapter.IsIWARP() && !cli.IsSoft(adapter.IA) {
-		time.Sleep(mpaPause)
 	}
 	slot := make([]byte, wire.SlotSize)
 	wire.SlotOf(s.target).Put(slot, client)
