@@ -123,23 +123,27 @@ const (
 // soft iWARP both take a receive in the error state and never report it.
 func (a *attempt) dropQP(work fate) {
 	e, l := a.ep, a.link
-	if l == nil {
-		return
-	}
 	a.link = nil
 	l.conn.Store(nil)
 	e.requests.unplug()
 	e.recvs.unplug()
 	stopErr := l.QP.SetError()
 	// Destroying a queue pair may take its completions out of the CQ.
-	e.requests.home.Update(nil)
-	e.recvs.home.Update(nil)
+	e.drain()
 	l.RevokeAll()
 	if err := errors.Join(stopErr, l.QP.Destroy()); err != nil {
 		e.adapter.Log.Warn("could not free a queue pair", "error", err)
 	}
 	e.mark(e.requests.home, e.requests.detach())
 	e.mark(e.recvs.home, e.recvs.detach(work))
+}
+
+// drain retires what has arrived for both queues, which often share one CQ.
+func (e *EP) drain() {
+	e.requests.home.Update(nil)
+	if e.recvs.home != e.requests.home {
+		e.recvs.home.Update(nil)
+	}
 }
 
 func (a *attempt) Mutex() *sync.Mutex { return &a.ep.mu }
@@ -160,10 +164,7 @@ func (a *attempt) Health() spi.Health {
 	if a.link == nil {
 		return spi.Health{}
 	}
-	requestHome, recvHome := a.ep.setup.homes()
-	if requestHome.Update(nil); recvHome != requestHome {
-		recvHome.Update(nil)
-	}
+	a.ep.drain()
 	health := spi.Health{Stopped: a.link.stopped.Load(), EarlyData: a.link.earlyData.Load()}
 	if fault := a.link.fault.Load(); fault != nil {
 		health.Fault = *fault
