@@ -49,7 +49,7 @@ func (d *dispatcher) CQ() (device.CQ, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.cq == nil {
-		cq, err := e.adapter.Device.CreateCQ()
+		cq, err := e.adapter.Device.CreateCQ(device.CQConfig{KeepThread: e.keepThread})
 		if err != nil {
 			return nil, err
 		}

@@ -42,6 +42,12 @@ type Config struct {
 	// Spin is how long a wait polls before it parks. Polling answers sooner, and
 	// keeps a core busy.
 	Spin time.Duration
+	// KeepThread lets a waiter sleep on its thread for about 10 ms, as a C program's
+	// does, before it parks. That answers sooner and takes less CPU when completions
+	// follow each other closely. Each such sleeper counts against GOMAXPROCS, and
+	// the one that would take the last processor parks at once instead. It has an
+	// effect only on Linux.
+	KeepThread bool
 }
 
 type node = handle.Node
@@ -54,6 +60,7 @@ type EVD struct {
 	streams       dat.Streams
 	solicitedOnly bool
 	spin          time.Duration
+	keepThread    bool
 	signal        chan struct{} // wakes a waiter that is not parked on the CQ
 
 	mu         sync.Mutex
@@ -109,6 +116,7 @@ func New(adapter dat.IA, config Config) (*EVD, error) {
 		streams:       config.Streams,
 		solicitedOnly: config.SolicitedOnly,
 		spin:          config.Spin,
+		keepThread:    config.KeepThread,
 		signal:        make(chan struct{}, 1),
 		length:        length,
 		cno:           config.CNO,

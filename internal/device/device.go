@@ -25,7 +25,7 @@ type Device interface {
 	// Attr describes the device. The result never changes.
 	Attr() *Attr
 	AllocPD() (PD, error)
-	CreateCQ() (CQ, error)
+	CreateCQ(CQConfig) (CQ, error)
 	CreateID() (ID, error)
 
 	// NextEvent waits for a CM or asynchronous event, already acknowledged. One
@@ -81,6 +81,12 @@ const (
 	// does no harm.
 	WindowType2 WindowType = 2
 )
+
+// CQConfig describes a new CQ.
+type CQConfig struct {
+	// KeepThread lets Park begin by sleeping on the caller's thread.
+	KeepThread bool
+}
 
 // CQ is a completion queue that cannot overflow: the device makes room for
 // each work queue that joins it, by resizing or by adding queues behind it.

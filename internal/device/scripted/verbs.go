@@ -42,7 +42,7 @@ type cq struct {
 }
 
 // CreateCQ implements [device.Device].
-func (d *Device) CreateCQ() (device.CQ, error) {
+func (d *Device) CreateCQ(device.CQConfig) (device.CQ, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	c := &cq{wake: make(chan struct{}, 1)}

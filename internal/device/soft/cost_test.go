@@ -69,7 +69,7 @@ func TestIdleConnectionsAreSmall(t *testing.T) {
 		return int(stats.HeapAlloc)
 	}
 	near, far := newHost(t, Config{}), newHost(t, Config{})
-	addr, nearCQ, farCQ := far.listen(), newCQ(near.dev), newCQ(far.dev)
+	addr, nearCQ, farCQ := far.listen(), newCQ(near.dev, device.CQConfig{}), newCQ(far.dev, device.CQConfig{})
 	var before int
 	for i := range pairs + 1 {
 		a, b := link(near.newEnd(device.QPConfig{RecvCQ: nearCQ}), far.newEnd(device.QPConfig{RecvCQ: farCQ}), addr)

@@ -9,9 +9,10 @@ import (
 
 // sleeper is one goroutine's way to wait, on its bell or in a poller.
 type sleeper struct {
-	woken atomic.Bool
-	bell  chan struct{}          // means only "look again"
-	in    atomic.Pointer[poller] // set while it sleeps there
+	keepThread bool
+	woken      atomic.Bool
+	bell       chan struct{}          // means only "look again"
+	in         atomic.Pointer[poller] // set while it sleeps there
 }
 
 // wake sets the flag before it looks where the sleeper is, and the sleeper says
@@ -56,8 +57,8 @@ type cq struct {
 	armed   arming
 }
 
-func newCQ(d *adapter) *cq {
-	return &cq{dev: d, waiter: sleeper{bell: make(chan struct{}, 1)}}
+func newCQ(d *adapter, config device.CQConfig) *cq {
+	return &cq{dev: d, waiter: sleeper{keepThread: config.KeepThread, bell: make(chan struct{}, 1)}}
 }
 
 // push adds completions. They are urgent if one is solicited or a failure.

@@ -167,11 +167,11 @@ func checkLocal(addr netip.Addr) error {
 	return probe.Close()
 }
 
-func (d *adapter) Attr() *device.Attr               { return &d.attr }
-func (d *adapter) AllocPD() (device.PD, error)      { return &domain{dev: d}, nil }
-func (d *adapter) CreateCQ() (device.CQ, error)     { return newCQ(d), nil }
-func (d *adapter) CreateID() (device.ID, error)     { return &cmID{dev: d}, nil }
-func (d *adapter) NextEvent() (device.Event, error) { return d.events.next() }
+func (d *adapter) Attr() *device.Attr                                 { return &d.attr }
+func (d *adapter) AllocPD() (device.PD, error)                        { return &domain{dev: d}, nil }
+func (d *adapter) CreateCQ(config device.CQConfig) (device.CQ, error) { return newCQ(d, config), nil }
+func (d *adapter) CreateID() (device.ID, error)                       { return &cmID{dev: d}, nil }
+func (d *adapter) NextEvent() (device.Event, error)                   { return d.events.next() }
 
 func (d *adapter) Close() error {
 	d.closing.Do(func() {

@@ -140,7 +140,7 @@ type end struct {
 
 func (h *host) newEnd(config device.QPConfig) *end {
 	if config.RecvCQ == nil {
-		config.RecvCQ = newCQ(h.dev)
+		config.RecvCQ = newCQ(h.dev, device.CQConfig{})
 	}
 	if config.SendCQ == nil {
 		config.SendCQ = config.RecvCQ

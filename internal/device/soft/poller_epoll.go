@@ -3,7 +3,6 @@
 package soft
 
 import (
-	"cmp"
 	"os"
 	"runtime"
 	"slices"
@@ -14,6 +13,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/udapl/udapl/internal/device/park"
 )
 
 // lease is how long sockets are left to a program that has just waited or spun,
@@ -34,14 +35,13 @@ type poller struct {
 	set     int          // the epoll set of the sockets
 	watched atomic.Int32 // how many it holds
 
-	// The netpoller holds only outer, and outer holds only set. That lets a
-	// spinner mute it: otherwise each message would wake a thread for nothing.
-	outer   *os.File
-	outerFD int
-	direct  atomic.Pointer[rawSocket] // the socket that spinners read directly
+	// Spinners, and a leader that keeps its thread, conceal the set from the
+	// netpoller. mu guards that.
+	gate   *park.Gate
+	thread *park.Thread              // its bell is in the set
+	direct atomic.Pointer[rawSocket] // the socket that spinners read directly
 
 	// These belong to the leader.
-	raw   syscall.RawConn
 	check func(uintptr) bool
 	ready readyList
 
@@ -56,8 +56,7 @@ type poller struct {
 	followers  []*sleeper
 	visited    bool // by a waiter or a spinner, since the keeper last looked
 	dormant    bool // the keeper rests, with no alarm set
-	muted      bool
-	straddlers int // queue pairs whose waiters may be elsewhere: they allow no lease
+	straddlers int  // queue pairs whose waiters may be elsewhere: they allow no lease
 	closed     bool
 }
 
@@ -68,23 +67,28 @@ func newPoller() (*poller, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
-	outer, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		_ = unix.Close(set)
-		return nil, os.NewSyscallError("epoll_create1", err)
-	}
-	_ = unix.SetNonblock(outer, true) // if this fails, so does the deadline below
-	p := &poller{set: set, outerFD: outer, outer: os.NewFile(uintptr(outer), "epoll"), done: make(chan struct{})}
+	p := &poller{set: set, done: make(chan struct{})}
 	p.check = func(uintptr) bool { return p.ready.collect(p.set) }
-	p.raw, _ = p.outer.SyscallConn()
-	err = os.NewSyscallError("epoll_ctl",
-		unix.EpollCtl(outer, unix.EPOLL_CTL_ADD, set, &unix.EpollEvent{Events: unix.EPOLLIN}))
-	if err = cmp.Or(err, p.outer.SetReadDeadline(time.Time{}), p.alarm.open()); err != nil {
+	if err := p.openDescriptors(); err != nil {
 		p.closeDescriptors()
 		return nil, err
 	}
 	go p.keep()
 	return p, nil
+}
+
+func (p *poller) openDescriptors() (err error) {
+	if p.gate, err = park.NewGate(p.set); err != nil {
+		return err
+	}
+	if p.thread, err = park.NewThread(); err != nil {
+		return err
+	}
+	bell := unix.EpollEvent{Events: unix.EPOLLIN, Fd: noSlot}
+	if err := unix.EpollCtl(p.set, unix.EPOLL_CTL_ADD, p.thread.Bell(), &bell); err != nil {
+		return os.NewSyscallError("epoll_ctl", err)
+	}
+	return p.alarm.open()
 }
 
 func (p *poller) close() {
@@ -100,12 +104,20 @@ func (p *poller) close() {
 
 func (p *poller) closeDescriptors() {
 	_ = p.alarm.file.Close()
-	_ = p.outer.Close()
+	if p.gate != nil {
+		p.gate.Close()
+	}
+	if p.thread != nil {
+		p.thread.Close()
+	}
 	_ = unix.Close(p.set)
 }
 
 // interrupt ends the leader's sleep, or else the next leader's.
-func (p *poller) interrupt() { _ = p.outer.SetReadDeadline(time.Unix(1, 0)) }
+func (p *poller) interrupt() {
+	p.gate.Interrupt()
+	p.thread.Wake()
+}
 
 func (p *poller) addStraddlers(n int) {
 	p.mu.Lock()
@@ -185,7 +197,8 @@ func (p *poller) callFollower() {
 // lead serves the sockets until s is woken. It releases the lock meanwhile.
 func (p *poller) lead(s *sleeper) {
 	p.leader = s
-	p.mute(false)
+	onThread := s.keepThread
+	p.conceal(onThread)
 	p.mu.Unlock()
 	p.endDirect()
 	for {
@@ -193,15 +206,14 @@ func (p *poller) lead(s *sleeper) {
 		if s.woken.Load() {
 			break
 		}
-		err := p.raw.Read(p.check)
-		s.in.Store(nil)
-		if err == nil {
-			p.alarm.alertMonitor()
-			p.serve(&p.ready, false)
-		} else if p.outer.SetReadDeadline(time.Time{}) != nil {
-			s.woken.Store(true) // the device has closed under its waiter
+		if !onThread {
+			p.serveFromNetpoller(s)
+		} else if onThread = p.serveFromThread(s); !onThread {
+			p.mu.Lock()
+			p.conceal(false)
+			p.mu.Unlock()
 		}
-		// The flag is read after the deadline is cleared, so no wake is lost.
+		// The flag is read after the gate resumes, so no wake is lost.
 		if s.woken.Load() {
 			break
 		}
@@ -211,15 +223,36 @@ func (p *poller) lead(s *sleeper) {
 	p.leader = nil
 }
 
-func (p *poller) mute(muted bool) {
-	if muted == p.muted || p.closed {
-		return
+func (p *poller) serveFromNetpoller(s *sleeper) {
+	err := p.gate.Wait(p.check)
+	s.in.Store(nil)
+	if err == nil {
+		p.alarm.alertMonitor()
+		p.serve(&p.ready, false)
+	} else if !p.gate.Resume() {
+		s.woken.Store(true) // the device has closed under its waiter
 	}
-	event := unix.EpollEvent{Events: unix.EPOLLIN}
-	if p.muted = muted; muted {
-		event.Events = 0
+}
+
+// serveFromThread reports whether the leader should stay on its thread.
+func (p *poller) serveFromThread(s *sleeper) bool {
+	if !p.thread.Begin() {
+		return false
 	}
-	_ = unix.EpollCtl(p.outerFD, unix.EPOLL_CTL_MOD, p.set, &event) // a change allocates nothing, so cannot fail
+	n, _ := unix.EpollWait(p.set, p.ready.events[:], park.SleepMillis)
+	p.ready.n = max(n, 0)
+	if p.thread.End() {
+		p.gate.Resume()
+	}
+	s.in.Store(nil)
+	p.serve(&p.ready, false)
+	return n > 0
+}
+
+func (p *poller) conceal(concealed bool) {
+	if !p.closed {
+		p.gate.Conceal(concealed)
+	}
 }
 
 // readyList is the result of one look at the epoll set.
@@ -264,7 +297,15 @@ type socketTable struct {
 	free []int32
 }
 
-func (t *socketTable) get(slot int32) *rawSocket { return (*t.slots.Load())[slot].Load() }
+// noSlot marks the event of something that is no socket.
+const noSlot = -1
+
+func (t *socketTable) get(slot int32) *rawSocket {
+	if slot == noSlot {
+		return nil
+	}
+	return (*t.slots.Load())[slot].Load()
+}
 
 func (t *socketTable) add(s *rawSocket) int32 {
 	t.mu.Lock()

@@ -72,7 +72,7 @@ func (p *poller) serveReady(spin *spinner) {
 	}
 }
 
-// takeLease sends the keeper away and mutes the netpoller, unless a waiter needs it.
+// takeLease sends the keeper away and conceals the set from the netpoller, unless a waiter needs it.
 func (p *poller) takeLease() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -84,7 +84,7 @@ func (p *poller) takeLease() {
 		p.keeper.wake()
 	} else if p.leader == nil {
 		p.visited = true
-		p.mute(true)
+		p.conceal(true)
 	}
 }
 
@@ -99,7 +99,7 @@ func (p *poller) startDirect(s *rawSocket) {
 	defer s.conn.unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.muted && s.conn.state == open && p.direct.CompareAndSwap(nil, s) {
+	if p.leader == nil && p.gate.Concealed() && s.conn.state == open && p.direct.CompareAndSwap(nil, s) {
 		s.direct = true
 	}
 }

@@ -194,7 +194,7 @@ func TestSharedReceiveQueue(t *testing.T) {
 	near, far := newHost(t, Config{}), newHost(t, Config{ReceiveWait: patience})
 	srq, err := far.pd.CreateSRQ(2, 1)
 	require.NoError(t, err)
-	shared, addr := device.QPConfig{SRQ: srq, RecvCQ: newCQ(far.dev)}, far.listen()
+	shared, addr := device.QPConfig{SRQ: srq, RecvCQ: newCQ(far.dev, device.CQConfig{})}, far.listen()
 	a1, b1 := link(near.newEnd(device.QPConfig{}), far.newEnd(shared), addr)
 	a2, b2 := link(near.newEnd(device.QPConfig{}), far.newEnd(shared), addr)
 
@@ -343,7 +343,7 @@ func TestQueuePairJoinsQueuesOfDifferentPollers(t *testing.T) {
 
 func TestWakeEndsTheNextPark(t *testing.T) {
 	a, _ := newPair(t, Config{})
-	for _, q := range []device.CQ{a.cq, newCQ(a.dev)} {
+	for _, q := range []device.CQ{a.cq, newCQ(a.dev, device.CQConfig{})} {
 		for range 200 {
 			q.Wake()
 			q.Park()

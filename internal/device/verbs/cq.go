@@ -5,16 +5,13 @@ package verbs
 // #cgo noescape udapl_poll
 // #cgo nocallback udapl_poll
 // #cgo nocallback udapl_arm
-// #cgo nocallback udapl_take_notification
 // #include "work.h"
 import "C"
 
 import (
 	"errors"
 	"fmt"
-	"os"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"github.com/udapl/udapl/internal/device"
@@ -37,24 +34,21 @@ type cq struct {
 
 	order siwOrder
 
-	parker   *parker
-	notified func(uintptr) bool
-	wakes    chan struct{} // for when the channel has died
+	waiter *channelWaiter
 }
 
-func (a *adapter) CreateCQ() (device.CQ, error) {
+func (a *adapter) CreateCQ(config device.CQConfig) (device.CQ, error) {
 	channel, errno := C.ibv_create_comp_channel(a.context)
 	if channel == nil {
 		return nil, notCreated("ibv_create_comp_channel", errno)
 	}
-	parker, err := newParker(int(channel.fd))
+	waiter, err := newChannelWaiter(channel, config.KeepThread)
 	if err != nil {
 		C.ibv_destroy_comp_channel(channel)
 		return nil, fmt.Errorf("watch a completion channel: %w", err)
 	}
-	c := &cq{adapter: a, driver: a.vendor.driver(), channel: channel, parker: parker, wakes: make(chan struct{}, 1)}
+	c := &cq{adapter: a, driver: a.vendor.driver(), channel: channel, waiter: waiter}
 	c.handles.Store(new([]C.uintptr_t))
-	c.notified = func(uintptr) bool { return C.udapl_take_notification(handleOf(channel)) == 0 }
 	a.hold()
 	return c, nil
 }
@@ -95,6 +89,7 @@ func (c *cq) Progress() bool { return false }
 func (c *cq) Arm(solicitedOnly bool) error {
 	// siw never notifies for a solicited message alone.
 	solicitedOnly = solicitedOnly && c.driver != C.SIW_DRIVER
+	c.waiter.catchUp()
 	for _, handle := range *c.handles.Load() {
 		if err := check("ibv_req_notify_cq", C.udapl_arm(handle, C._Bool(solicitedOnly))); err != nil {
 			return err
@@ -103,29 +98,11 @@ func (c *cq) Arm(solicitedOnly bool) error {
 	return nil
 }
 
-// Park uses the read deadline as Wake's flag. A Wake that lands just before the
-// deadline is cleared is not lost: this Park is still the current one.
-func (c *cq) Park() {
-	err := c.parker.Read(c.notified)
-	if err == nil {
-		return
-	}
-	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		<-c.wakes // The channel of a removed device cannot be polled.
-	}
-	_ = c.parker.file.SetReadDeadline(time.Time{}) // It fails only once destroyed.
-}
-
-func (c *cq) Wake() {
-	_ = c.parker.file.SetReadDeadline(time.Unix(1, 0)) // It fails only once destroyed.
-	select {
-	case c.wakes <- struct{}{}:
-	default:
-	}
-}
+func (c *cq) Park() { c.waiter.park() }
+func (c *cq) Wake() { c.waiter.wake() }
 
 func (c *cq) Destroy() error {
-	c.parker.close()
+	c.waiter.close()
 	return c.release()
 }
 

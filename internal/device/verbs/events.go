@@ -17,7 +17,7 @@ import (
 func (a *adapter) NextEvent() (device.Event, error) {
 	var event device.Event
 	var found bool
-	err := a.sources.parker.Read(func(uintptr) bool {
+	err := a.sources.gate.Wait(func(uintptr) bool {
 		for {
 			if event, found = a.dequeue(); found || !a.readEvents(noWait) {
 				return found

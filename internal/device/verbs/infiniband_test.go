@@ -45,7 +45,7 @@ func TestRedirectSetsTheInfiniBandPath(t *testing.T) {
 	dev, err := Open(Config{Addr: addr})
 	require.NoError(t, err)
 	require.Equal(t, device.InfiniBand, dev.Attr().Transport)
-	pd, cq := must(dev.AllocPD()), must(dev.CreateCQ())
+	pd, cq := must(dev.AllocPD()), must(dev.CreateCQ(device.CQConfig{}))
 
 	route := func(via device.Path) (device.ID, device.Event) {
 		id := must(dev.CreateID())

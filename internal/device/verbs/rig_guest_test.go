@@ -108,7 +108,7 @@ func (r *rig) await(kind device.EventKind) device.Event {
 }
 
 func (r *rig) newCQ() device.CQ {
-	c := must(r.CreateCQ())
+	c := must(r.CreateCQ(device.CQConfig{}))
 	r.later(c.Destroy)
 	return c
 }

@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/udapl/udapl/internal/device/park"
 )
 
 // sourceSet is a set of the descriptors that an adapter's events come from.
@@ -32,7 +34,7 @@ const (
 // goroutine can wait for them all in the netpoller.
 type eventSources struct {
 	epoll, nudges, inotify int
-	parker                 *parker
+	gate                   *park.Gate
 
 	path string // the watched file
 	file os.FileInfo
@@ -59,7 +61,7 @@ func (s *eventSources) open(cm, async int) (err error) {
 			return err
 		}
 	}
-	s.parker, err = newParker(s.epoll)
+	s.gate, err = park.NewGate(s.epoll)
 	return err
 }
 
@@ -128,11 +130,11 @@ func (s *eventSources) ready(milliseconds int) sourceSet {
 
 // stopWaiting ends the current wait and all later ones, and returns once the
 // waiter has left.
-func (s *eventSources) stopWaiting() { s.parker.close() }
+func (s *eventSources) stopWaiting() { s.gate.Close() }
 
 func (s *eventSources) close() {
-	if s.parker != nil {
-		s.parker.close()
+	if s.gate != nil {
+		s.gate.Close()
 	}
 	for _, fd := range []int{s.epoll, s.nudges, s.inotify} {
 		if fd >= 0 {
@@ -140,27 +142,3 @@ func (s *eventSources) close() {
 		}
 	}
 }
-
-// parker waits in the netpoller for a descriptor that something else owns.
-type parker struct {
-	file *os.File
-	syscall.RawConn
-}
-
-func newParker(fd int) (*parker, error) {
-	if err := unix.SetNonblock(fd, true); err != nil {
-		return nil, err
-	}
-	duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	p := &parker{file: os.NewFile(uintptr(duplicate), "RDMA events")}
-	if p.RawConn, err = p.file.SyscallConn(); err != nil {
-		p.close()
-		return nil, err
-	}
-	return p, nil
-}
-
-func (p *parker) close() { _ = p.file.Close() } // A second close does no harm.

@@ -32,7 +32,7 @@ func (s *Session) NewGroup() (*Group, error) {
 	}
 	g.Own(g.Zone)
 	// The endpoints' queues bound what can be waiting, and length costs no memory.
-	if g.waiter.EVD, err = evd.New(s.Adapter.IA, evd.Config{Length: evd.MaxLength}); err != nil {
+	if g.waiter.EVD, err = evd.New(s.Adapter.IA, evd.Config{Length: evd.MaxLength, KeepThread: true}); err != nil {
 		return nil, err
 	}
 	g.Own(g.waiter.EVD)

@@ -1,0 +1,102 @@
+//go:build linux && cgo
+
+package verbs
+
+// #cgo nocallback udapl_take_notification
+// #include "work.h"
+import "C"
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/udapl/udapl/internal/device/park"
+)
+
+// channelWaiter waits for the notifications of a completion channel. It leaves the
+// one that woke it unread until the next arming, so that the program acts on the
+// completion a system call sooner.
+type channelWaiter struct {
+	channel  C.uintptr_t
+	gate     *park.Gate
+	notified func(uintptr) bool
+	thread   *park.Thread   // nil unless the waiter may keep its thread
+	watched  [2]unix.PollFd // the channel, and the thread's bell
+
+	// These belong to whoever parks.
+	looked bool // in this park
+	unread bool
+}
+
+func newChannelWaiter(channel *C.struct_ibv_comp_channel, keepThread bool) (*channelWaiter, error) {
+	if err := unix.SetNonblock(int(channel.fd), true); err != nil {
+		return nil, err
+	}
+	gate, err := park.NewGate(int(channel.fd))
+	if err != nil {
+		return nil, err
+	}
+	w := &channelWaiter{channel: handleOf(channel), gate: gate}
+	w.notified = w.check
+	if keepThread {
+		if w.thread, err = park.NewThread(); err != nil {
+			gate.Close()
+			return nil, err
+		}
+		w.watched = [...]unix.PollFd{{Fd: int32(channel.fd), Events: unix.POLLIN}, {Fd: int32(w.thread.Bell()), Events: unix.POLLIN}}
+	}
+	return w, nil
+}
+
+// catchUp must come before an arming: a notification that it discards is then for a
+// completion that the poll after the arming finds.
+func (w *channelWaiter) catchUp() {
+	if w.unread {
+		w.unread = false
+		C.udapl_take_notification(w.channel)
+	}
+}
+
+// check reads only at first, since the netpoller tells only of what comes later.
+func (w *channelWaiter) check(uintptr) bool {
+	if w.unread = w.looked; w.looked {
+		return true
+	}
+	w.looked = true
+	return C.udapl_take_notification(w.channel) == 0
+}
+
+// park loses no wake that lands just before the gate resumes: this call is still
+// the current one.
+func (w *channelWaiter) park() {
+	if w.thread != nil && w.thread.Begin() {
+		w.gate.Conceal(true)
+		n, _ := unix.Poll(w.watched[:], park.SleepMillis)
+		w.unread = n > 0 && w.watched[0].Revents == unix.POLLIN
+		if w.thread.End() {
+			w.gate.Resume()
+			return
+		}
+		if w.unread {
+			return
+		}
+	}
+	w.gate.Conceal(false)
+	w.looked = false
+	if w.gate.Wait(w.notified) != nil {
+		w.gate.Resume()
+	}
+}
+
+func (w *channelWaiter) wake() {
+	w.gate.Interrupt()
+	if w.thread != nil {
+		w.thread.Wake()
+	}
+}
+
+func (w *channelWaiter) close() {
+	w.gate.Close()
+	if w.thread != nil {
+		w.thread.Close()
+	}
+}
