@@ -36,6 +36,8 @@ type Event struct {
 	// connection event, an *openibcma.Cause. [Disconnected] has one only when the
 	// local link went down.
 	Err error
+
+	_ [8]byte // At 128 bytes it moves in whole words of 16, which is faster.
 }
 
 // EventNumber says what an [Event] reports.

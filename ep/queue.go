@@ -60,6 +60,9 @@ const (
 
 func (q *queue) at(place uint32) *slot { return &q.slots[place&uint32(len(q.slots)-1)] }
 
+// from returns the slots from place to the ring's end. Their IDs are consecutive.
+func (q *queue) from(place uint32) []slot { return q.slots[place&uint32(len(q.slots)-1):] }
+
 func (q *queue) outstanding() int { return int(q.head.Load() - q.tail.Load()) }
 
 // configure sizes the ring, and keeps what it holds.

@@ -51,14 +51,16 @@ func (q *requestQueue) open(readsOut int) {
 
 func (q *requestQueue) post(op string, requests []dat.Request) (int, error) {
 	q.mu.Lock()
-	defer q.mu.Unlock()
 	if q.refusal != nil {
+		defer q.mu.Unlock()
 		return 0, q.refused(op)
 	}
 	var err error
 	head := q.head.Load()
-	if room := q.room(len(requests)); room < len(requests) {
-		requests, err = requests[:room], dat.ErrInsufficientResources
+	if q.setup.MaxRequests-int(head-q.tail.Load()) < len(requests) {
+		if room := q.room(len(requests)); room < len(requests) {
+			requests, err = requests[:room], dat.ErrInsufficientResources
+		}
 	}
 	q.wrs, q.sges = slices.Grow(q.wrs[:0], len(requests))[:len(requests)], q.sges[:0]
 	for i := q.stagePlain(requests, head); i < len(requests); i++ {
@@ -69,13 +71,20 @@ func (q *requestQueue) post(op string, requests []dat.Request) (int, error) {
 	}
 	n, postErr := q.submit(head)
 	if postErr != nil {
+		q.uncount(head+uint32(n), head+uint32(len(q.wrs)))
 		err = spi.Wrap(op, postErr)
 	}
-	for i := range uint32(n) {
-		s := q.at(head + i)
-		q.posted[s.op].add(s.length)
-	}
+	q.mu.Unlock()
 	return n, err
+}
+
+// uncount takes the requests that the device refused out of the counters.
+func (q *requestQueue) uncount(from, to uint32) {
+	for place := from; place != to; place++ {
+		s := q.at(place)
+		q.posted[s.op].Ops--
+		q.posted[s.op].Bytes -= uint64(s.length)
+	}
 }
 
 // room returns how many more places the application may take.
@@ -116,17 +125,21 @@ func (q *requestQueue) submit(head uint32) (int, error) {
 	return n, err
 }
 
-// stagePlain is stage, in half the time, for the commonest batch: valid sends and
-// writes of one segment each, in one region. It returns how many it staged, and
-// leaves the first that is anything else to stage.
+// stagePlain is stage, in a third of the time, for the commonest batch: valid sends
+// or writes, all alike, of one segment each, in one region. It returns how many it
+// staged, and leaves the first that is anything else to stage.
 func (q *requestQueue) stagePlain(requests []dat.Request, head uint32) int {
 	if len(requests) == 0 || len(requests[0].Segments) != 1 {
 		return 0
 	}
-	lmr := requests[0].Segments[0].LMR
-	region := q.setup.zone.Usable(lmr, dat.LocalRead)
-	if region == nil {
+	op, lmr := requests[0].Op, requests[0].Segments[0].LMR
+	region := q.setup.zone.RegionOf(lmr)
+	if !region.Serves(q.setup.zone, dat.LocalRead) || op != dat.OpSend && op != dat.OpWrite {
 		return 0
+	}
+	opcode := device.OpSend
+	if op == dat.OpWrite {
+		opcode = device.OpWrite
 	}
 	// Comparing interfaces is a call, which would spill the main loop's registers.
 	for i := 1; i < len(requests); i++ {
@@ -134,34 +147,36 @@ func (q *requestQueue) stagePlain(requests []dat.Request, head uint32) int {
 			requests = requests[:i]
 		}
 	}
+	slots := q.from(head)
+	requests = requests[:min(len(requests), len(slots))]
 	wrs, sges := q.wrs[:len(requests)], slices.Grow(q.sges, len(requests))[:len(requests)]
-	most := uint64(q.ep.adapter.Attr.MaxMessage)
+	first, most, total := q.tag.ID(head), uint64(q.ep.adapter.Attr.MaxMessage), uint64(0)
 	n := 0
 	for ; n < len(requests); n++ {
 		r := &requests[n]
 		offset, length := r.Segments[0].Offset, r.Segments[0].Length
-		opcode := device.OpSend
-		if r.Op == dat.OpWrite && length <= r.Remote.Length {
-			opcode = device.OpWrite
-		} else if r.Op != dat.OpSend {
+		if r.Op != op || r.Flags&^plainFlags != 0 || r.Immediate|uint32(r.Invalidate) != 0 ||
+			uint64(length-1) >= most || !region.Holds(offset, length) || length > r.Remote.Length && op == dat.OpWrite {
 			break
 		}
-		if r.Flags&^plainFlags != 0 || r.Immediate != 0 || r.Invalidate != 0 ||
-			length == 0 || uint64(length) > most || !region.Holds(offset, length) {
-			break
-		}
-		sge, wr, s := &sges[n], &wrs[n], q.at(head+uint32(n))
+		total += uint64(length)
+		sge, wr, s := &sges[n], &wrs[n], &slots[n]
 		sge.Addr, sge.Length, sge.LKey = region.Addr+uint64(offset), uint32(length), region.LKey
-		s.cookie, s.length, s.op = r.Cookie, uint32(length), r.Op
-		*wr = device.SendWR{}
-		wr.ID, wr.RemoteAddr, wr.RKey = q.tag.ID(head+uint32(n)), r.Remote.Addr, device.Key(r.Remote.Key)
+		s.cookie, s.length, s.op = r.Cookie, uint32(length), op
+		wr.ID, wr.RemoteAddr, wr.RKey, wr.Imm = first+device.WRID(n), r.Remote.Addr, device.Key(r.Remote.Key), 0
 		wr.Opcode, wr.NumSGE = opcode, 1
-		s.flags, wr.Flags = q.signal(r.Flags)
+		if r.Flags == dat.CompletionDefault {
+			s.flags, wr.Flags, q.unsignalled = signalled, device.SendSignaled, 0
+		} else {
+			s.flags, wr.Flags = q.signal(r.Flags)
+		}
 		if uint32(length) <= q.inline {
 			wr.Flags |= device.SendInline
 		}
 	}
 	q.sges = sges[:n]
+	q.posted[op].Ops += uint64(n)
+	q.posted[op].Bytes += total
 	return n
 }
 
@@ -202,6 +217,7 @@ func (q *requestQueue) stage(op string, r *dat.Request, wr *device.SendWR, place
 		wr.Flags |= device.SendInline
 	}
 	q.sges = sges
+	q.posted[r.Op].add(length)
 	return nil
 }
 

@@ -12,23 +12,27 @@ func (q *requestQueue) ungate() {
 	q.home.Update(func(out *spi.Events) { q.release(q, out) })
 }
 
-// Retire takes in one pass the usual run: successes, in order, that each give an event.
+// Retire takes in one pass the usual run: successes, in order, that each give an
+// event and wake a waiter.
 func (q *requestQueue) Retire(batch []device.Completion, out *spi.Events) (n int) {
 	tail := q.tail.Load()
 	if !q.gated && !q.draining {
-		for limit := min(len(batch), int(q.head.Load()-tail)); n < limit; n++ {
-			c, place := &batch[n], tail+uint32(n)
-			s := q.at(place)
-			if c.ID != q.tag.ID(place) || c.Status != device.StatusSuccess || s.flags&suppressed != 0 || s.op == dat.OpBind {
+		room := out.Room()
+		slots := q.from(tail)
+		limit := min(len(batch), len(room), len(slots), int(q.head.Load()-tail))
+		for first := q.tag.ID(tail); n < limit; n++ {
+			c, s := &batch[n], &slots[n]
+			if c.ID != first+device.WRID(n) || c.Status != device.StatusSuccess || s.flags != signalled || s.op == dat.OpBind {
 				break
 			}
-			q.fill(out.Add(s.flags&quiet == 0), s)
+			q.fill(&room[n], s)
 		}
 	}
 	if n == 0 {
 		q.retire(&batch[0], out)
 		return 1
 	}
+	out.Commit(n)
 	q.tail.Store(tail + uint32(n))
 	return n
 }

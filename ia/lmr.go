@@ -19,6 +19,14 @@ type LMR struct {
 	rkey  dat.RemoteKey
 }
 
+func regionOf(lmr dat.LMR) *spi.Region {
+	if m, ok := lmr.(*LMR); ok && m != nil && m.zone != nil {
+		return &m.inner
+	}
+	region, _ := handle.Inner[*spi.Region](lmr) // The application's type may embed one.
+	return region
+}
+
 // Register lets the device use buf, with the given privileges, until the region is
 // closed. The region keeps buf alive and in place meanwhile, and it stays the
 // caller's to read and write whenever no operation is using it. Memory that the

@@ -18,7 +18,7 @@ type PZ struct {
 // NewPZ makes a protection zone.
 func (a *IA) NewPZ() (*PZ, error) {
 	z := &PZ{adapter: a}
-	z.inner.Adapter = &a.inner
+	z.inner.Adapter, z.inner.RegionOf = &a.inner, regionOf
 	handle.SetInner(z, &z.inner)
 	build := func() (err error) {
 		z.inner.PD, err = a.inner.Device.AllocPD()

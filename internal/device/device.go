@@ -134,7 +134,8 @@ type QP interface {
 
 	// PostSend posts requests in order and returns how many were taken. Each
 	// uses the next NumSGE entries of sges, which may be none; no entry is empty.
-	// Once the connection has ended, posts may succeed and never complete.
+	// Once the connection has ended, posts may succeed and never complete. The
+	// caller serialises the posts to each queue.
 	PostSend(wrs []SendWR, sges []SGE) (int, error)
 	// PostRecv is PostSend for receives.
 	PostRecv(wrs []RecvWR, sges []SGE) (int, error)
@@ -152,6 +153,7 @@ type QP interface {
 
 // SRQ is a shared receive queue. The caller serialises its methods.
 type SRQ interface {
+	// PostRecv is as [QP.PostRecv].
 	PostRecv(wrs []RecvWR, sges []SGE) (int, error)
 	// Resize needs [CapSRQResize], and keeps what is posted.
 	Resize(depth int) error

@@ -36,8 +36,14 @@ func SetInner(h Sealed, inner any) { h.node().inner = inner }
 // Inner returns the internal side of h. It reports false if h is nil, holds a
 // nil pointer, or was not made by a constructor.
 func Inner[T any](h Sealed) (inner T, ok bool) {
-	if v := reflect.ValueOf(h); h != nil && (v.Kind() != reflect.Pointer || !v.IsNil()) {
-		inner, ok = h.node().inner.(T)
-	}
+	inner, ok = innerOf(h).(T)
 	return inner, ok
+}
+
+// innerOf is not generic, so that the compiler inlines the calls to reflect.
+func innerOf(h Sealed) any {
+	if v := reflect.ValueOf(h); h == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil
+	}
+	return h.node().inner
 }

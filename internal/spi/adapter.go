@@ -59,4 +59,7 @@ type Zone struct {
 	handle.Member
 	Adapter *Adapter
 	PD      device.PD
+	// RegionOf returns the inside of an LMR, or nil. Its maker knows the LMR's own
+	// type, which makes it several times faster than handle.Inner.
+	RegionOf func(dat.LMR) *Region
 }

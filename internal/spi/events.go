@@ -57,6 +57,26 @@ func (q *Events) Add(notify bool) *dat.Event {
 	return &q.ring[added]
 }
 
+// Room returns zero events that follow the queue's last, perhaps none. The caller
+// fills in the first few at once, and calls Commit.
+func (q *Events) Room() []dat.Event {
+	if end := q.first + q.size; end < len(q.ring) {
+		return q.ring[end:]
+	}
+	return q.ring[q.first+q.size-len(q.ring) : q.first]
+}
+
+// Commit adds the first n events of Room, as ones that wake a waiter.
+func (q *Events) Commit(n int) {
+	last := q.last
+	serials := q.serials[q.at(q.size):][:n]
+	for i := range serials {
+		last++
+		serials[i] = last
+	}
+	q.last, q.size, q.notifying = last, q.size+n, true
+}
+
 func (q *Events) grow() {
 	q.ring, q.serials, q.first = doubled(q.ring, q.first), doubled(q.serials, q.first), 0
 }

@@ -26,9 +26,9 @@ type Region struct {
 // Locate returns the region of a segment that lies within it, in z, with the
 // privileges in need.
 func (z *Zone) Locate(op string, segment *dat.Segment, need dat.Privileges) (*Region, error) {
-	region, ok := handle.Inner[*Region](segment.LMR)
+	region := z.RegionOf(segment.LMR)
 	switch {
-	case !ok || region.Closed():
+	case region == nil || region.Closed():
 		return nil, Refuse(op, dat.ErrInvalidHandle, "a segment's LMR is nil or closed")
 	case !region.Holds(segment.Offset, segment.Length):
 		return nil, Refuse(op, dat.ErrInvalidParameter, "a segment of %d bytes at offset %d lies outside its region of %d",
@@ -41,12 +41,9 @@ func (z *Zone) Locate(op string, segment *dat.Segment, need dat.Privileges) (*Re
 	return region, nil
 }
 
-// Usable returns the region of lmr if Locate would accept any segment within it.
-func (z *Zone) Usable(lmr dat.LMR, need dat.Privileges) *Region {
-	if region, ok := handle.Inner[*Region](lmr); ok && !region.Closed() && region.Zone == z && region.Privileges&need == need {
-		return region
-	}
-	return nil
+// Serves reports whether z's Locate would accept any segment within r.
+func (r *Region) Serves(z *Zone, need dat.Privileges) bool {
+	return r != nil && !r.Closed() && r.Zone == z && r.Privileges&need == need
 }
 
 // Holds reports whether the range lies within r.

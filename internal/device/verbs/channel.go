@@ -2,7 +2,6 @@
 
 package verbs
 
-// #cgo nocallback udapl_take_notification
 // #include "work.h"
 import "C"
 

@@ -2,9 +2,6 @@
 
 package verbs
 
-// #cgo noescape udapl_poll
-// #cgo nocallback udapl_poll
-// #cgo nocallback udapl_arm
 // #include "work.h"
 import "C"
 
@@ -27,7 +24,8 @@ type cq struct {
 	// handles is the real CQs, for the data path, which takes no lock.
 	handles atomic.Pointer[[]C.uintptr_t]
 	// first is where Poll starts, in turn, so that no real CQ is starved.
-	first int
+	first  int
+	polled C.struct_progress // of the latest poll
 	// littered is set while a destroyed queue pair may have left completions.
 	littered atomic.Bool
 	rings    []*ring // guarded by adapter.sizing
@@ -79,8 +77,9 @@ func (c *cq) poll(out []device.Completion) (int, error) {
 	if c.first++; c.first >= len(handles) {
 		c.first = 0
 	}
-	result := C.udapl_poll(unsafe.SliceData(handles), C.int(len(handles)), C.int(c.first),
-		(*C.struct_completion)(unsafe.Pointer(unsafe.SliceData(out))), C.int(len(out)), c.driver)
+	result := &c.polled
+	C.udapl_poll(unsafe.SliceData(handles), C.int(len(handles)), C.int(c.first),
+		(*C.struct_completion)(unsafe.Pointer(unsafe.SliceData(out))), C.int(len(out)), c.driver, result)
 	return int(result.done), check("ibv_poll_cq", result.error)
 }
 

@@ -2,10 +2,6 @@
 
 package verbs
 
-// #cgo noescape udapl_post_send
-// #cgo nocallback udapl_post_send
-// #cgo noescape udapl_post_recv
-// #cgo nocallback udapl_post_recv
 // #cgo noescape udapl_post_bind
 // #cgo nocallback udapl_post_bind
 // #include "work.h"
@@ -22,7 +18,8 @@ func (q *qp) PostSend(wrs []device.SendWR, sges []device.SGE) (int, error) {
 	if q.driver == C.SIW_DRIVER {
 		q.send.ring.cq.order.expect(q.num, wrs)
 	}
-	result := C.udapl_post_send(handleOf(q.raw), requests, C.int(len(wrs)), rawSGEs(sges), q.driver)
+	result := &q.sent
+	C.udapl_post_send(handleOf(q.raw), requests, C.int(len(wrs)), rawSGEs(sges), q.driver, result)
 	switch {
 	case q.driver == C.RXE_DRIVER:
 		q.adapter.bindings.posted(wrs[:result.done])
@@ -33,12 +30,14 @@ func (q *qp) PostSend(wrs []device.SendWR, sges []device.SGE) (int, error) {
 }
 
 func (q *qp) PostRecv(wrs []device.RecvWR, sges []device.SGE) (int, error) {
-	result := C.udapl_post_recv(handleOf(q.raw), false, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), q.driver)
+	result := &q.offered
+	C.udapl_post_recv(handleOf(q.raw), false, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), q.driver, result)
 	return int(result.done), check("ibv_post_recv", result.error)
 }
 
 func (s *srq) PostRecv(wrs []device.RecvWR, sges []device.SGE) (int, error) {
-	result := C.udapl_post_recv(handleOf(s.raw), true, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), s.pd.adapter.vendor.driver())
+	result := &s.offered
+	C.udapl_post_recv(handleOf(s.raw), true, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), s.pd.adapter.vendor.driver(), result)
 	return int(result.done), check("ibv_post_srq_recv", result.error)
 }
 

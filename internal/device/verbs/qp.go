@@ -2,7 +2,7 @@
 
 package verbs
 
-// #include "library.h"
+// #include "work.h"
 import "C"
 
 import (
@@ -36,6 +36,8 @@ type qp struct {
 	send, recv place // recv is zero if both queues use send's ring
 	num        device.QPNum
 	inline     int
+
+	sent, offered C.struct_progress // of the latest post to each queue
 
 	// quiet is set once a fault would be no news: one was raised, or this side
 	// ended the connection.

@@ -2,7 +2,7 @@
 
 package verbs
 
-// #include "library.h"
+// #include "work.h"
 import "C"
 
 import (
@@ -16,6 +16,8 @@ type srq struct {
 	refs
 	pd  *pd
 	raw *C.struct_ibv_srq
+
+	offered C.struct_progress // of the latest post
 
 	// Guarded by adapter.sizing.
 	depth int           // the greatest so far

@@ -25,6 +25,8 @@ static inline void fill_send(struct ibv_send_wr *wr, const struct send_request *
 	wr->imm_data = request->imm;
 	wr->wr.rdma.remote_addr = request->remote_addr;
 	wr->wr.rdma.rkey = request->rkey;
+	if (request->opcode <= IBV_WR_RDMA_READ)
+		return;
 	switch (request->opcode) {
 	case IBV_WR_ATOMIC_CMP_AND_SWP:
 	case IBV_WR_ATOMIC_FETCH_AND_ADD:
@@ -53,9 +55,9 @@ static void adapt_send_to_siw(struct ibv_send_wr *wr)
 		wr->send_flags = (wr->send_flags & ~IBV_SEND_FENCE) | IBV_SEND_SIGNALED;
 }
 
-struct progress udapl_post_send(uintptr_t handle, const struct send_request *requests, int n, struct ibv_sge *sges, int driver)
+static inline struct progress post_send(struct ibv_qp *qp, const struct send_request *requests, int n,
+					struct ibv_sge *sges, int driver)
 {
-	struct ibv_qp *qp = (struct ibv_qp *)handle;
 	struct ibv_send_wr wrs[CHUNK];
 
 	for (int done = 0; done < n; done += CHUNK) {
@@ -67,9 +69,11 @@ struct progress udapl_post_send(uintptr_t handle, const struct send_request *req
 			wrs[i].next = &wrs[i + 1];
 			wrs[i].sg_list = sges;
 			sges += wrs[i].num_sge;
+		}
+		for (int i = 0; driver != OTHER_DRIVER && i < count; i++) {
 			if (driver == SIW_DRIVER)
 				adapt_send_to_siw(&wrs[i]);
-			else if (driver == RXE_DRIVER && wrs[i].opcode == IBV_WR_LOCAL_INV)
+			else if (wrs[i].opcode == IBV_WR_LOCAL_INV)
 				wrs[i].opcode = IBV_WR_RDMA_WRITE; /* of nothing: see rxewindow.go */
 		}
 		wrs[count - 1].next = NULL;
@@ -87,8 +91,14 @@ struct progress udapl_post_send(uintptr_t handle, const struct send_request *req
 	return (struct progress){n, 0};
 }
 
-struct progress udapl_post_recv(uintptr_t queue, _Bool shared, const struct recv_request *requests, int n,
-				struct ibv_sge *sges, int driver)
+void udapl_post_send(uintptr_t qp, const struct send_request *requests, int n, struct ibv_sge *sges, int driver,
+		     struct progress *result)
+{
+	*result = post_send((struct ibv_qp *)qp, requests, n, sges, driver);
+}
+
+static inline struct progress post_recv(uintptr_t queue, _Bool shared, const struct recv_request *requests, int n,
+					struct ibv_sge *sges, int driver)
 {
 	struct ibv_srq *srq = (struct ibv_srq *)queue;
 	struct ibv_qp *qp = (struct ibv_qp *)queue;
@@ -116,6 +126,12 @@ struct progress udapl_post_recv(uintptr_t queue, _Bool shared, const struct recv
 			return (struct progress){done + (bad ? bad - wrs : 0), error};
 	}
 	return (struct progress){n, 0};
+}
+
+void udapl_post_recv(uintptr_t queue, _Bool shared, const struct recv_request *requests, int n, struct ibv_sge *sges,
+		     int driver, struct progress *result)
+{
+	*result = post_recv(queue, shared, requests, n, sges, driver);
 }
 
 int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bind)
@@ -152,7 +168,7 @@ static inline uint8_t recv_kind(const struct ibv_wc *wc, int driver)
 	return wc->wc_flags & invalidated ? RECV_INVALIDATE : RECV_PLAIN;
 }
 
-struct progress udapl_poll(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int driver)
+static inline struct progress poll_cqs(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int driver)
 {
 	struct ibv_wc wcs[CHUNK];
 	int done = 0;
@@ -173,6 +189,12 @@ struct progress udapl_poll(const uintptr_t *cqs, int count, int first, struct co
 		}
 	}
 	return (struct progress){done, 0};
+}
+
+void udapl_poll(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int driver,
+		struct progress *result)
+{
+	*result = poll_cqs(cqs, count, first, out, n, driver);
 }
 
 int udapl_arm(uintptr_t handle, _Bool solicited_only)

@@ -1,7 +1,8 @@
 /*
  * The data path: each function does a whole batch in one cgo crossing. Library
  * objects arrive as integers, and Go's arrays hold no pointers, so cgo has
- * nothing to check at run time.
+ * nothing to check at run time. They are on the heap already, so noescape and
+ * nocallback would only add to the cost of a call.
  */
 #pragma once
 
@@ -32,20 +33,25 @@ enum { RECV_PLAIN, RECV_WRITE_IMM, RECV_SEND_IMM, RECV_INVALIDATE };
 /* Whose quirks to allow for. */
 enum { OTHER_DRIVER, RXE_DRIVER, SIW_DRIVER };
 
-/* How much of a batch was done, and the errno value that stopped it. */
+/*
+ * How much of a batch was done, and the errno value that stopped it. It comes back
+ * through a pointer, because cgo looks for its stack twice to return a value.
+ */
 struct progress {
 	int done, error;
 };
 
-struct progress udapl_post_send(uintptr_t qp, const struct send_request *requests, int n, struct ibv_sge *sges, int driver);
-struct progress udapl_post_recv(uintptr_t queue, _Bool shared, const struct recv_request *requests, int n,
-				struct ibv_sge *sges, int driver);
+void udapl_post_send(uintptr_t qp, const struct send_request *requests, int n, struct ibv_sge *sges, int driver,
+		     struct progress *result);
+void udapl_post_recv(uintptr_t queue, _Bool shared, const struct recv_request *requests, int n, struct ibv_sge *sges,
+		     int driver, struct progress *result);
 
 /* Binds a window of either type. On success the window holds its new key. */
 int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bind);
 
 /* Polls count queues in turn, from cqs[first], until out has n completions. */
-struct progress udapl_poll(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int driver);
+void udapl_poll(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int driver,
+		struct progress *result);
 int udapl_arm(uintptr_t cq, _Bool solicited_only);
 /* Reads and acknowledges one notification. */
 int udapl_take_notification(uintptr_t channel);
