@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
 	"time"
 
@@ -43,6 +42,8 @@ type Waiter struct {
 	Poll bool
 	// CNO, if set, is waited on in place of the EVD, which must be its only one.
 	CNO *evd.CNO
+	// Pacer is also for the goroutine's own polling loops.
+	Pacer Pacer
 
 	// A context for each wait would cost more than a fast wait does. So one is
 	// kept until it expires, which may be before the current wait's deadline.
@@ -110,7 +111,9 @@ func (w *Waiter) take(ctx context.Context) (dat.Event, error) {
 	if !w.Poll && w.CNO == nil {
 		return w.EVD.Wait(ctx)
 	}
-	for spins := 1; ; spins++ {
+	w.Pacer.Begin()
+	defer w.Pacer.End()
+	for {
 		if err := ctx.Err(); err != nil {
 			return dat.Event{}, err
 		}
@@ -122,14 +125,6 @@ func (w *Waiter) take(ctx context.Context) (dat.Event, error) {
 		if event, err := w.EVD.Dequeue(); !errors.Is(err, dat.ErrQueueEmpty) {
 			return event, err
 		}
-		Relax(spins)
-	}
-}
-
-// Relax lets other goroutines run now and then, in a loop that has gone round
-// spins times. The one that it waits for may have no other core.
-func Relax(spins int) {
-	if spins%64 == 0 {
-		runtime.Gosched()
+		w.Pacer.Relax()
 	}
 }

@@ -3,6 +3,7 @@ package park
 import (
 	"cmp"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -12,57 +13,100 @@ import (
 // Gate shows a descriptor to the netpoller, and can hide it again. The netpoller
 // wakes a thread whenever a descriptor that it holds becomes ready, even with no
 // goroutine waiting, which doubles the cost to one that waits elsewhere.
+//
+// The netpoller holds a duplicate at first. Hiding takes an epoll set in between,
+// which slows every wake-up, so that replaces the duplicate only when first needed.
 type Gate struct {
-	file      *os.File // an epoll set of watched alone
-	raw       syscall.RawConn
-	epoll     int
-	watched   int
+	watched int
+	entry   atomic.Pointer[entry]
+
+	epoll     int // or noEpoll
 	concealed bool
 }
 
-// NewGate returns an open gate for fd, which stays the caller's.
-func NewGate(fd int) (*Gate, error) {
-	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("epoll_create1", err)
-	}
-	_ = unix.SetNonblock(epoll, true) // If this fails, so does the deadline below.
-	g := &Gate{file: os.NewFile(uintptr(epoll), "epoll"), epoll: epoll, watched: fd}
-	g.raw, _ = g.file.SyscallConn()
-	err = os.NewSyscallError("epoll_ctl", unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN}))
-	if err = cmp.Or(err, g.file.SetReadDeadline(time.Time{})); err != nil {
-		g.Close()
+const noEpoll = -1
+
+// entry is what the netpoller holds.
+type entry struct {
+	*os.File
+	raw syscall.RawConn
+}
+
+// newEntry takes fd over, even if it fails.
+func newEntry(fd int) (*entry, error) {
+	err := os.NewSyscallError("fcntl", unix.SetNonblock(fd, true))
+	e := &entry{File: os.NewFile(uintptr(fd), "RDMA events")}
+	e.raw, _ = e.SyscallConn()
+	// A deadline is refused unless the netpoller took the descriptor.
+	if err = cmp.Or(err, e.SetReadDeadline(time.Time{})); err != nil {
+		_ = e.Close()
 		return nil, err
 	}
+	return e, nil
+}
+
+// NewGate returns a gate for fd, which stays the caller's and becomes non-blocking.
+func NewGate(fd int) (*Gate, error) {
+	duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("fcntl", err)
+	}
+	e, err := newEntry(duplicate)
+	if err != nil {
+		return nil, err
+	}
+	g := &Gate{watched: fd, epoll: noEpoll}
+	g.entry.Store(e)
 	return g, nil
 }
 
 // Wait calls done, and again each time the descriptor may be readable, until it
-// says true. It fails with [os.ErrDeadlineExceeded] from Interrupt until Resume.
-func (g *Gate) Wait(done func(uintptr) bool) error { return g.raw.Read(done) }
+// says true. It fails with [os.ErrDeadlineExceeded] from Interrupt until Resume, and
+// otherwise if the descriptor has failed or the gate is closed.
+func (g *Gate) Wait(done func(uintptr) bool) error { return g.entry.Load().raw.Read(done) }
 
 // Interrupt ends the current Wait, or else the next.
-func (g *Gate) Interrupt() { _ = g.file.SetReadDeadline(time.Unix(1, 0)) }
+func (g *Gate) Interrupt() { _ = g.entry.Load().SetReadDeadline(time.Unix(1, 0)) }
 
 // Resume undoes Interrupt. It reports false once the gate is closed.
-func (g *Gate) Resume() bool { return g.file.SetReadDeadline(time.Time{}) == nil }
+func (g *Gate) Resume() bool { return g.entry.Load().SetReadDeadline(time.Time{}) == nil }
 
-// Conceal says whether the netpoller is kept from the descriptor. Its callers must
-// take turns, with each other and with Concealed and Close.
+// Conceal says whether to keep the descriptor from the netpoller, and may Interrupt.
+// It takes turns with itself, Concealed, Wait and Close. If the process has no
+// descriptor to spare, it does nothing, which costs only speed.
 func (g *Gate) Conceal(concealed bool) {
-	if concealed == g.concealed {
+	if concealed == g.concealed || g.epoll == noEpoll && !g.interpose() {
 		return
 	}
-	event := unix.EpollEvent{Events: unix.EPOLLIN}
-	if g.concealed = concealed; concealed {
-		event.Events = 0
+	var event unix.EpollEvent
+	if g.concealed = concealed; !concealed {
+		event.Events = unix.EPOLLIN
 	}
 	_ = unix.EpollCtl(g.epoll, unix.EPOLL_CTL_MOD, g.watched, &event) // A change allocates nothing, so cannot fail.
 }
 
-// Concealed returns what Conceal was last told.
+func (g *Gate) interpose() bool {
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return false
+	}
+	e, err := newEntry(epoll)
+	if err != nil {
+		return false
+	}
+	if unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, g.watched, new(unix.EpollEvent)) != nil {
+		_ = e.Close()
+		return false
+	}
+	g.epoll = epoll
+	_ = g.entry.Swap(e).Close()
+	g.Interrupt() // in place of any that went to the duplicate
+	return true
+}
+
+// Concealed reports whether the netpoller is kept from the descriptor.
 func (g *Gate) Concealed() bool { return g.concealed }
 
 // Close ends the current Wait and all later ones, and returns once the waiter has
 // left. A second call does no harm.
-func (g *Gate) Close() { _ = g.file.Close() }
+func (g *Gate) Close() { _ = g.entry.Load().Close() }

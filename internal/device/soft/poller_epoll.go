@@ -42,8 +42,10 @@ type poller struct {
 	direct atomic.Pointer[rawSocket] // the socket that spinners read directly
 
 	// These belong to the leader.
-	check func(uintptr) bool
-	ready readyList
+	check             func(uintptr) bool
+	ready             readyList
+	looked            bool  // at the set, in this wait
+	lastAlone, likely int32 // slots: likely was ready alone twice running
 
 	keeper sleeper
 	alarm  alarm // ends the keeper's rest
@@ -67,8 +69,8 @@ func newPoller() (*poller, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
-	p := &poller{set: set, done: make(chan struct{})}
-	p.check = func(uintptr) bool { return p.ready.collect(p.set) }
+	p := &poller{set: set, likely: noSlot, done: make(chan struct{})}
+	p.check = p.mayBeReady
 	if err := p.openDescriptors(); err != nil {
 		p.closeDescriptors()
 		return nil, err
@@ -223,15 +225,40 @@ func (p *poller) lead(s *sleeper) {
 	p.leader = nil
 }
 
+// mayBeReady asks the set only at first, since the netpoller tells only of what
+// comes later.
+func (p *poller) mayBeReady(uintptr) bool {
+	if p.looked {
+		return true
+	}
+	p.looked = true
+	return p.ready.collect(p.set)
+}
+
 func (p *poller) serveFromNetpoller(s *sleeper) {
+	p.looked = false
 	err := p.gate.Wait(p.check)
 	s.in.Store(nil)
-	if err == nil {
-		p.alarm.alertMonitor()
-		p.serve(&p.ready, false)
-	} else if !p.gate.Resume() {
-		s.woken.Store(true) // the device has closed under its waiter
+	if err != nil {
+		if !p.gate.Resume() {
+			s.woken.Store(true) // the device has closed under its waiter
+		}
+		return
 	}
+	p.alarm.alertMonitor()
+	if p.ready.n == 0 {
+		// A right guess saves a system call. Any other socket stays ready for the next look.
+		if sock := p.sockets.get(p.likely); sock != nil && sock.conn.mu.TryLock() && sock.conn.serve(true, false) {
+			return
+		}
+		p.ready.collect(p.set)
+	}
+	slot := p.ready.events[0].Fd
+	if p.likely = noSlot; p.ready.n == 1 && slot == p.lastAlone {
+		p.likely = slot
+	}
+	p.lastAlone = slot
+	p.serve(&p.ready, false)
 }
 
 // serveFromThread reports whether the leader should stay on its thread.

@@ -6,6 +6,9 @@ package verbs
 import "C"
 
 import (
+	"errors"
+	"os"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/udapl/udapl/internal/device/park"
@@ -18,6 +21,7 @@ type channelWaiter struct {
 	channel  C.uintptr_t
 	gate     *park.Gate
 	notified func(uintptr) bool
+	wakes    chan struct{}  // for when the channel has died
 	thread   *park.Thread   // nil unless the waiter may keep its thread
 	watched  [2]unix.PollFd // the channel, and the thread's bell
 
@@ -27,14 +31,11 @@ type channelWaiter struct {
 }
 
 func newChannelWaiter(channel *C.struct_ibv_comp_channel, keepThread bool) (*channelWaiter, error) {
-	if err := unix.SetNonblock(int(channel.fd), true); err != nil {
-		return nil, err
-	}
 	gate, err := park.NewGate(int(channel.fd))
 	if err != nil {
 		return nil, err
 	}
-	w := &channelWaiter{channel: handleOf(channel), gate: gate}
+	w := &channelWaiter{channel: handleOf(channel), gate: gate, wakes: make(chan struct{}, 1)}
 	w.notified = w.check
 	if keepThread {
 		if w.thread, err = park.NewThread(); err != nil {
@@ -81,15 +82,24 @@ func (w *channelWaiter) park() {
 	}
 	w.gate.Conceal(false)
 	w.looked = false
-	if w.gate.Wait(w.notified) != nil {
-		w.gate.Resume()
+	err := w.gate.Wait(w.notified)
+	if err == nil {
+		return
 	}
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		<-w.wakes // The channel of a removed device cannot be polled.
+	}
+	w.gate.Resume()
 }
 
 func (w *channelWaiter) wake() {
 	w.gate.Interrupt()
 	if w.thread != nil {
 		w.thread.Wake()
+	}
+	select {
+	case w.wakes <- struct{}{}:
+	default:
 	}
 }
 

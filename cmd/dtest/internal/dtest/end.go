@@ -58,7 +58,7 @@ func (e *end) newWaiter(length int) (w *cli.Waiter, owned []io.Closer, err error
 		}
 		owned = append(owned, w.CNO)
 	}
-	if w.EVD, err = evd.New(e.adapter, evd.Config{Length: length, CNO: w.CNO}); err != nil {
+	if w.EVD, err = evd.New(e.adapter, evd.Config{Length: length, CNO: w.CNO, KeepThread: true}); err != nil {
 		return nil, owned, err
 	}
 	return w, append(owned, w.EVD), nil

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/dat"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // rally is a ping-pong that the client starts. An end prepares and sends, and
@@ -205,7 +204,10 @@ func (l *link) cWriteRally(ctx context.Context, size int) rally {
 // a connection that has ended, and on soft also does the receiving.
 func (l *link) spin(ctx context.Context, at *byte, want byte) error {
 	start := time.Now()
-	for spins := 1; *at != want; spins++ {
+	pacer := &l.waiter.Pacer
+	pacer.Begin()
+	defer pacer.End()
+	for *at != want {
 		if err := l.tryPump(); err != nil {
 			return err
 		}
@@ -215,7 +217,7 @@ func (l *link) spin(ctx context.Context, at *byte, want byte) error {
 		if time.Since(start) > l.Timeout {
 			return fmt.Errorf("%w: no write came in %v (see --timeout)", dat.ErrTimeoutExpired, l.Timeout)
 		}
-		cli.Relax(spins)
+		pacer.Relax()
 	}
 	return nil
 }
