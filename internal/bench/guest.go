@@ -2,17 +2,30 @@ package main
 
 import (
 	"context"
+	_ "embed" // for disconnectClock
 	"fmt"
+	"path/filepath"
 	"time"
+
+	"github.com/udapl/udapl/internal/bench/workload"
+	"github.com/udapl/udapl/internal/device/verbs/instant"
 )
 
 // guestOut is where the guest sees the scratch folder, which has the Go tools too.
 const guestOut = "/out"
 
+//go:embed testdata/disconnects.c
+var disconnectClock []byte
+
+const disconnectClockFile = "disconnects.so"
+
 // runInGuest runs this program in the guest, with its results going to dir.
 func runInGuest(ctx context.Context, dir, self string, args []string) error {
 	if _, err := output(ctx, "go", "build", "-o", dir, "./cmd/dtest", "./cmd/dapltest"); err != nil {
 		return fmt.Errorf("building the tools, from the top of the repository: %w", err)
+	}
+	if err := instant.Compile(ctx, disconnectClock, "-shared", "-fPIC", "-o", filepath.Join(dir, disconnectClockFile)); err != nil {
+		return err
 	}
 	cmd := attended(ctx, "test/guest/run", append([]string{self, "--scratch", guestOut}, args...)...)
 	// Each trial has a time limit, so the guest needs none.
@@ -28,14 +41,19 @@ var guestDevices = []guestDevice{
 	{"siw", "Soft iWARP", "ofa-v2-iw0", "siw0", "192.0.2.129"},
 }
 
-// The guest's trials run by count, each for about half a second.
+// The guest's trials run by count, each for about a second.
 const (
-	transactions            = 1500
+	transactions            = 2500
 	transfers, transferSize = 600, 64 << 10
 	transferDepth           = 16
 	// C's dtestcm fails on soft iWARP from 72 connections.
 	connections, connectBatch = 60, 10
 )
+
+// setUpRate leaves out the teardown.
+var setUpRate = quantity{"connections/s", false, func(s workload.Sample) float64 {
+	return s[workload.Operations] / (s[workload.Seconds] - s[extraSeconds])
+}}
 
 func guestRows() (rows []row) {
 	for _, d := range guestDevices {
@@ -54,8 +72,10 @@ func guestRows() (rows []row) {
 			rows = append(rows, bulk.against("c", atLeast(0.95), fixed("C dapltest", cTool)),
 				bulk.against("perftest", noTarget, fixed("perftest", d.perftest(op.name))))
 		}
-		rows = append(rows, compare("connections", "Connections set up and torn down", rate("connections/s", 1), d.dtest()).
-			against("c", atLeast(1), fixed("C dtestcm", d.dtestcm())))
+		cycles := compare("connections", "Connections set up and torn down", rate("connections/s", 1), d.dtest())
+		setUps := s.newRow("guest/"+d.name+"/set-ups", "Their set-up alone", setUpRate, cycles.ours...)
+		dtestcm := fixed("C dtestcm", d.dtestcm())
+		rows = append(rows, cycles.against("c", atLeast(1), dtestcm), setUps.against("c", noTarget, dtestcm))
 	}
 	return rows
 }
@@ -91,17 +111,18 @@ func (d guestDevice) dtest() program {
 	return program{
 		server: command + " -s", ready: "Server ready",
 		client:  fmt.Sprintf("%s --batch %d --json -h %s", command, connectBatch, d.address),
-		figures: []figure{perSecond("connect"), perSecond("disconnect")},
+		figures: []figure{perSecond("connect")}, extras: []figure{perSecond("disconnect")},
 	}
 }
 
 // dtestcm's figure includes making the endpoint, since that is where C makes the
-// queue pair that udapl makes as it connects. "EP free" includes the disconnect.
+// queue pair that udapl makes as it connects. It does not time its disconnects.
 func (d guestDevice) dtestcm() program {
 	command := fmt.Sprintf("dtestcm -P %s -w -p PORT -c %d -b %d", d.adapter, connections, connectBatch)
 	micros := func(label string) figure { return figure{label + `: *([\d.]+) usec`, times(1e-6)} }
 	return program{
-		server: command + " -s", ready: "Conn server waiting", client: command + " -h " + d.address,
-		figures: []figure{micros("EP create"), micros("Connections"), micros("EP free")},
+		server: command + " -s", ready: "Conn server waiting",
+		client:  fmt.Sprintf("env LD_PRELOAD=%s/%s %s -h %s", guestOut, disconnectClockFile, command, d.address),
+		figures: []figure{micros("EP create"), micros("Connections")}, extras: []figure{micros("Disconnect"), micros("EP free")},
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,7 +23,12 @@ type program struct {
 	ready string
 	// What the client prints adds up to the time of one operation.
 	figures []figure
+	// extras add to that time too, but a row may leave them out.
+	extras []figure
 }
+
+// extraSeconds is the part of a program's time that its extras make up.
+const extraSeconds workload.Metric = "extra-seconds"
 
 // A figure is a positive number that the group of a pattern matches, and the way
 // to turn it into seconds.
@@ -60,7 +66,7 @@ func (p program) run(ctx context.Context) (workload.Sample, error) {
 
 func (p program) parse(text string) (workload.Sample, error) {
 	sample := workload.Sample{workload.Operations: 1}
-	for _, f := range p.figures {
+	for i, f := range slices.Concat(p.figures, p.extras) {
 		var value float64
 		if match := regexp.MustCompile(f.pattern).FindStringSubmatch(text); match != nil {
 			value, _ = strconv.ParseFloat(match[1], 64)
@@ -69,6 +75,9 @@ func (p program) parse(text string) (workload.Sample, error) {
 			return nil, fmt.Errorf("found no figure in %s", tail(text))
 		}
 		sample[workload.Seconds] += f.seconds(value)
+		if i >= len(p.figures) {
+			sample[extraSeconds] += f.seconds(value)
+		}
 	}
 	return sample, nil
 }

@@ -88,12 +88,17 @@ func roundTripRows() []row {
 		udapl(workload.Spec{Kind: workload.PingPong, Size: small, Poll: true}))
 	blocking := softSection.newRow("soft/rtt-block", "64 B round trip, blocking, CRC", microseconds,
 		udapl(workload.Spec{Kind: workload.PingPong, Size: small}))
+	onThread := softSection.newRow("soft/rtt-thread", "64 B round trip, blocking with KeepThread, CRC", microseconds,
+		udapl(workload.Spec{Kind: workload.PingPong, Size: small, KeepThread: true}))
+	goTCP, cTCP := goTrial("TCP in Go", workload.Spec{Kind: workload.ConnPingPong, Size: small}), programTrial("TCP in C (qperf)", qperfLatency)
 	return []row{
 		polling.against("libfabric", below(1), programTrial("libfabric", libfabric)),
 		polling.against("ucx", below(1), ucxModes(small, 1, 16*time.Microsecond, "am_lat", "ucp_am_lat", "tag_lat")...),
 		polling.against("tcp", atMost(1.15), programTrial("TCP in C (sockperf)", sockperf)),
-		blocking.against("go", atMost(1.2), goTrial("TCP in Go", workload.Spec{Kind: workload.ConnPingPong, Size: small})),
-		blocking.against("tcp", noTarget, programTrial("TCP in C (qperf)", qperfLatency)),
+		blocking.against("go", atMost(1.2), goTCP),
+		blocking.against("tcp", noTarget, cTCP),
+		onThread.against("go", atMost(1.2), goTCP),
+		onThread.against("tcp", noTarget, cTCP),
 	}
 }
 

@@ -54,9 +54,9 @@ type source struct {
 	batch []dat.Event
 }
 
-func (h host) newSource(ctx context.Context, poll bool) (*source, error) {
-	events, err := evd.New(h.adapter, evd.Config{Length: 1 << 16})
-	return &source{EVD: events, ctx: ctx, poll: poll, batch: make([]dat.Event, 64)}, err
+func (h host) newSource(ctx context.Context, s Spec) (*source, error) {
+	events, err := evd.New(h.adapter, evd.Config{Length: 1 << 16, KeepThread: s.KeepThread})
+	return &source{EVD: events, ctx: ctx, poll: s.Poll, batch: make([]dat.Event, 64)}, err
 }
 
 // next returns at least one event. The slice lasts until the next call.

@@ -22,7 +22,7 @@ func (s Spec) serveMany(ctx context.Context, ready func(uint16)) (Sample, error)
 		return nil, err
 	}
 	defer h.adapter.Close()
-	events, err := h.newSource(ctx, false)
+	events, err := h.newSource(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +114,7 @@ func (s Spec) driveMany(ctx context.Context, port uint16) (Sample, error) {
 		return nil, err
 	}
 	defer h.adapter.Close()
-	events, err := h.newSource(ctx, false)
+	events, err := h.newSource(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -209,7 +209,7 @@ func (s Spec) loop(ctx context.Context, shared host) (phase, error) {
 	if err != nil {
 		return nil, err
 	}
-	events, err := h.newSource(ctx, s.Poll)
+	events, err := h.newSource(ctx, s)
 	if err != nil {
 		return nil, err
 	}

@@ -24,7 +24,7 @@ func (s Spec) serveOne(ctx context.Context, ready func(uint16)) (Sample, error) 
 		return nil, err
 	}
 	defer h.adapter.Close()
-	events, err := h.newSource(ctx, s.Poll)
+	events, err := h.newSource(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +114,7 @@ func (s Spec) driveOne(ctx context.Context, port uint16) (Sample, error) {
 		return nil, err
 	}
 	defer h.adapter.Close()
-	events, err := h.newSource(ctx, s.Poll)
+	events, err := h.newSource(ctx, s)
 	if err != nil {
 		return nil, err
 	}

@@ -35,6 +35,7 @@ type Spec struct {
 	Batch       int // operations in each post
 	Connections int
 	Poll        bool
+	KeepThread  bool
 	NoCRC       bool
 	Datnet      bool // rather than TCP
 	Window      int  // datnet's

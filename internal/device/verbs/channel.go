@@ -21,7 +21,7 @@ type channelWaiter struct {
 	channel  C.uintptr_t
 	gate     *park.Gate
 	notified func(uintptr) bool
-	wakes    chan struct{}  // for when the channel has died
+	wakes    chan struct{}  // for the channel of a removed device, which cannot be polled
 	thread   *park.Thread   // nil unless the waiter may keep its thread
 	watched  [2]unix.PollFd // the channel, and the thread's bell
 
@@ -68,17 +68,8 @@ func (w *channelWaiter) check(uintptr) bool {
 // park loses no wake that lands just before the gate resumes: this call is still
 // the current one.
 func (w *channelWaiter) park() {
-	if w.thread != nil && w.thread.Begin() {
-		w.gate.Conceal(true)
-		n, _ := unix.Poll(w.watched[:], park.SleepMillis)
-		w.unread = n > 0 && w.watched[0].Revents == unix.POLLIN
-		if w.thread.End() {
-			w.gate.Resume()
-			return
-		}
-		if w.unread {
-			return
-		}
+	if w.thread != nil && w.sleepOnThread() {
+		return
 	}
 	w.gate.Conceal(false)
 	w.looked = false
@@ -87,9 +78,31 @@ func (w *channelWaiter) park() {
 		return
 	}
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		<-w.wakes // The channel of a removed device cannot be polled.
+		<-w.wakes
 	}
 	w.gate.Resume()
+}
+
+// sleepOnThread reports whether the wait is over.
+func (w *channelWaiter) sleepOnThread() bool {
+	if !w.thread.Begin() {
+		return false
+	}
+	w.gate.Conceal(true)
+	var found int16
+	if n, _ := unix.Poll(w.watched[:], park.SleepMillis); n > 0 {
+		found = w.watched[0].Revents
+	}
+	w.unread = found == unix.POLLIN
+	switch {
+	case w.thread.End():
+	case found == 0 || w.unread:
+		return w.unread
+	default:
+		<-w.wakes
+	}
+	w.gate.Resume()
+	return true
 }
 
 func (w *channelWaiter) wake() {
