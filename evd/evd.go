@@ -201,7 +201,7 @@ func (e *EVD) Query() (param Param, err error) {
 	err = e.modify("evd.Query", func() error {
 		e.drain()
 		param = Param{
-			Config:   Config{Length: e.length, Streams: e.streams, CNO: e.cno, SolicitedOnly: e.solicitedOnly, Spin: e.spin},
+			Config:   Config{Length: e.length, Streams: e.streams, CNO: e.cno, SolicitedOnly: e.solicitedOnly, Spin: e.spin, KeepThread: e.keepThread},
 			Queued:   e.events.Len(),
 			Enabled:  !e.disabled,
 			Waitable: !e.unwaitable,

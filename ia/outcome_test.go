@@ -220,6 +220,26 @@ func TestPostsThatRaceWithTheEndSaySo(t *testing.T) {
 	})
 }
 
+func TestRefusedPostsAreNotCounted(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		connected(r)
+		send := dat.Request{Op: dat.OpSend, Segments: []dat.Segment{r.memory}}
+		fenced := send
+		fenced.Flags = dat.CompletionBarrierFence
+		batch := []dat.Request{send, send, fenced}
+		_, err := r.ep.Post(batch)
+		require.NoError(t, err)
+		r.dev.FailNext(scripted.PostSend, syscall.ENOMEM)
+		taken, err := r.ep.Post(batch)
+		require.Error(t, err)
+
+		param, err := r.ep.Query()
+		require.NoError(t, err)
+		sends := uint64(len(batch) + taken)
+		assert.Equal(t, ep.Tally{Ops: sends, Bytes: sends * uint64(r.memory.Length)}, param.Counters.Sends)
+	})
+}
+
 func TestReadTargetGetsWhatTheDeviceNeeds(t *testing.T) {
 	for caps, want := range map[device.Caps]dat.Privileges{0: dat.LocalWrite, device.CapReadNeedsRemoteWrite: dat.LocalWrite | dat.RemoteWrite} {
 		adapter, err := ia.OpenOn(scripted.New(device.IWARP, caps), ia.Config{})

@@ -22,7 +22,7 @@ func TestEventsAgreeWithASlice(t *testing.T) {
 			drop := func(c dat.Cookie) bool { return c%3 == 0 && Serial(c) <= last }
 			ring.Filter(last, func(e *dat.Event) bool { return e.Cookie%3 != 0 })
 			want = slices.DeleteFunc(want, drop)
-		case 1, 2:
+		case 1, 2, 4:
 			got := make([]dat.Event, 1+random.IntN(5))
 			n := ring.Take(got)
 			require.Equal(t, min(len(got), len(want)), n)
@@ -30,6 +30,17 @@ func TestEventsAgreeWithASlice(t *testing.T) {
 				require.Equal(t, want[i], got[i].Cookie)
 			}
 			want = want[n:]
+		case 3:
+			room := ring.Room()
+			require.Equal(t, len(want) < len(ring.ring), len(room) > 0)
+			if room = room[:min(len(room), 1+random.IntN(5))]; len(room) > 0 {
+				for i := range room {
+					require.Zero(t, room[i].Cookie, "an entry is in use, or was not cleared")
+					room[i].Cookie = dat.Cookie(ring.Last()) + dat.Cookie(i+1)
+					want = append(want, room[i].Cookie)
+				}
+				ring.Commit(len(room))
+			}
 		default:
 			added := ring.Add(true)
 			require.Zero(t, added.Cookie, "an entry was not cleared")

@@ -20,8 +20,13 @@ import (
 	"github.com/udapl/udapl/test/internal/rig"
 )
 
+func raceDetector() bool {
+	build, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
 func TestPostingAndCompletingAllocateNothing(t *testing.T) {
-	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if raceDetector() {
 		t.Skip("the race detector makes pools drop their items, so only a run without it can count")
 	}
 	rig.Each(t, func(t *testing.T, h *rig.Host) {
@@ -74,7 +79,7 @@ func TestWaitersHoldNoThreadAndStayAsleep(t *testing.T) {
 		for range waiters / 4 {
 			near, far := [2]rig.Queue{}, [2]rig.Queue{}
 			for i := range near {
-				near[i], far[i] = h.NewQueue(evd.Config{}), h.Peer().NewQueue(evd.Config{})
+				near[i], far[i] = h.NewQueue(evd.Config{}), h.Peer().NewQueue(evd.Config{KeepThread: true})
 			}
 			h.PairWith(ep.Config{EVD: near[0].EVD, RecvEVD: near[1].EVD}, ep.Config{EVD: far[0].EVD, RecvEVD: far[1].EVD})
 			queues = append(queues, near[0], near[1], far[0], far[1])

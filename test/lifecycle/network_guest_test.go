@@ -3,6 +3,7 @@
 package lifecycle
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -116,7 +117,8 @@ func TestDeviceRemoval(t *testing.T) {
 	for _, adapter := range []testenv.Adapter{testenv.RoCE, testenv.IWARP} {
 		t.Run(adapter.Label, func(t *testing.T) {
 			h := rig.Open(t, adapter, ia.Config{})
-			l, client, server, waiting := h.Listen(ia.ListenOptions{}), h.NewEnd(ep.Config{}), h.NewEnd(ep.Config{}), h.NewEnd(ep.Config{})
+			l, server, waiting := h.Listen(ia.ListenOptions{}), h.NewEnd(ep.Config{}), h.NewEnd(ep.Config{})
+			client := h.NewEnd(ep.Config{EVD: h.NewQueue(evd.Config{KeepThread: true}).EVD})
 			rig.Join(client, server)
 			client.Recv(1)
 			waiting.Dial(l, ep.ConnectOptions{})
@@ -129,6 +131,13 @@ func TestDeviceRemoval(t *testing.T) {
 			}
 			assert.Same(t, l.ServicePoint, l.Expect(dat.AsyncIACatastrophic).Source)
 			assert.Same(t, h.IA, h.Async.Expect(dat.AsyncIACatastrophic).Source)
+			for _, end := range []*rig.End{client, server} {
+				before := rig.Get(t, end.EVD.Query).Counters.Parks
+				ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+				require.ErrorIs(t, rig.Err(end.EVD.Wait(ctx)), dat.ErrTimeoutExpired)
+				cancel()
+				assert.Less(t, rig.Get(t, end.EVD.Query).Counters.Parks-before, uint64(10), "a dead channel keeps waking its waiter")
+			}
 			require.ErrorIs(t, request.Reject(nil), dat.ErrInvalidHandle)
 			require.Error(t, rig.Err(h.IA.Listen(dat.AnyQualifier, l.EVD, ia.ListenOptions{})))
 
