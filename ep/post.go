@@ -2,6 +2,7 @@ package ep
 
 import (
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -22,14 +23,12 @@ func (e *EP) Post(requests []dat.Request) (int, error) {
 
 // PostSend posts one message, as [EP.Post] does. It fills the peer's next receive.
 func (e *EP) PostSend(cookie dat.Cookie, flags dat.CompletionFlags, segments ...dat.Segment) error {
-	_, err := e.requests.post("ep.PostSend", []dat.Request{{Op: dat.OpSend, Cookie: cookie, Flags: flags, Segments: segments}})
-	return err
+	return e.requests.postOne("ep.PostSend", &dat.Request{Op: dat.OpSend, Cookie: cookie, Flags: flags, Segments: segments}, device.OpSend)
 }
 
 // PostWrite posts one RDMA write of segments to the start of remote, as [EP.Post] does.
 func (e *EP) PostWrite(cookie dat.Cookie, flags dat.CompletionFlags, remote dat.Remote, segments ...dat.Segment) error {
-	_, err := e.requests.post("ep.PostWrite", []dat.Request{{Op: dat.OpWrite, Cookie: cookie, Flags: flags, Remote: remote, Segments: segments}})
-	return err
+	return e.requests.postOne("ep.PostWrite", &dat.Request{Op: dat.OpWrite, Cookie: cookie, Flags: flags, Remote: remote, Segments: segments}, device.OpWrite)
 }
 
 // PostRead posts one RDMA read that fills segments from the start of remote, as

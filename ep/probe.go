@@ -36,9 +36,9 @@ func (q *requestQueue) sendProbe(opcode device.Opcode) {
 		s.op = dat.OpRead
 	}
 	*q.at(head) = s
-	q.wrs, q.sges = append(q.wrs[:0], device.SendWR{ID: q.tag.ID(head), Opcode: opcode, Flags: device.SendSignaled}), q.sges[:0]
+	q.wrs = append(q.wrs[:0], device.SendWR{ID: q.tag.ID(head), Opcode: opcode, Flags: device.SendSignaled})
 	q.unsignalled = 0
-	_, err := q.submit(head)
+	_, err := q.submit(head, q.wrs, nil)
 	if q.probe.sent, q.probe.place = err == nil, head; err != nil {
 		// Only a queue pair that has left service refuses it.
 		q.link.raise(&q.link.stopped)

@@ -27,6 +27,10 @@ type requestQueue struct {
 	unsignalled int  // requests since the last signalled one
 	posted      [dat.OpCompareSwap + 1]Tally
 	probe       probeState
+	one         struct { // in place of wrs and sges, for postOne
+		wr  [1]device.SendWR
+		sge [1]device.SGE
+	}
 
 	draining bool // guarded by the EVD's lock
 	binds    bindList
@@ -69,7 +73,7 @@ func (q *requestQueue) post(op string, requests []dat.Request) (int, error) {
 			break
 		}
 	}
-	n, postErr := q.submit(head)
+	n, postErr := q.submit(head, q.wrs, q.sges)
 	if postErr != nil {
 		q.uncount(head+uint32(n), head+uint32(len(q.wrs)))
 		err = spi.Wrap(op, postErr)
@@ -109,12 +113,12 @@ func (q *requestQueue) room(want int) int {
 
 // submit hands the staged requests to the device. They are published first,
 // since one can complete before the call returns.
-func (q *requestQueue) submit(head uint32) (int, error) {
-	if len(q.wrs) == 0 {
+func (q *requestQueue) submit(head uint32, wrs []device.SendWR, sges []device.SGE) (int, error) {
+	if len(wrs) == 0 {
 		return 0, nil
 	}
-	q.head.Store(head + uint32(len(q.wrs)))
-	n, err := q.qp.PostSend(q.wrs, q.sges)
+	q.head.Store(head + uint32(len(wrs)))
+	n, err := q.qp.PostSend(wrs, sges)
 	if err != nil {
 		q.head.Store(head + uint32(n))
 		q.unsignalled = q.setup.MaxRequests // the signalled one may be among those refused
@@ -123,61 +127,6 @@ func (q *requestQueue) submit(head uint32) (int, error) {
 		q.watch()
 	}
 	return n, err
-}
-
-// stagePlain is stage, in a third of the time, for the commonest batch: valid sends
-// or writes, all alike, of one segment each, in one region. It returns how many it
-// staged, and leaves the first that is anything else to stage.
-func (q *requestQueue) stagePlain(requests []dat.Request, head uint32) int {
-	if len(requests) == 0 || len(requests[0].Segments) != 1 {
-		return 0
-	}
-	op, lmr := requests[0].Op, requests[0].Segments[0].LMR
-	region := q.setup.zone.RegionOf(lmr)
-	if !region.Serves(q.setup.zone, dat.LocalRead) || op != dat.OpSend && op != dat.OpWrite {
-		return 0
-	}
-	opcode := device.OpSend
-	if op == dat.OpWrite {
-		opcode = device.OpWrite
-	}
-	// Comparing interfaces is a call, which would spill the main loop's registers.
-	for i := 1; i < len(requests); i++ {
-		if segments := requests[i].Segments; len(segments) != 1 || segments[0].LMR != lmr {
-			requests = requests[:i]
-		}
-	}
-	slots := q.from(head)
-	requests = requests[:min(len(requests), len(slots))]
-	wrs, sges := q.wrs[:len(requests)], slices.Grow(q.sges, len(requests))[:len(requests)]
-	first, most, total := q.tag.ID(head), uint64(q.ep.adapter.Attr.MaxMessage), uint64(0)
-	n := 0
-	for ; n < len(requests); n++ {
-		r := &requests[n]
-		offset, length := r.Segments[0].Offset, r.Segments[0].Length
-		if r.Op != op || r.Flags&^plainFlags != 0 || r.Immediate|uint32(r.Invalidate) != 0 ||
-			uint64(length-1) >= most || !region.Holds(offset, length) || length > r.Remote.Length && op == dat.OpWrite {
-			break
-		}
-		total += uint64(length)
-		sge, wr, s := &sges[n], &wrs[n], &slots[n]
-		sge.Addr, sge.Length, sge.LKey = region.Addr+uint64(offset), uint32(length), region.LKey
-		s.cookie, s.length, s.op = r.Cookie, uint32(length), op
-		wr.ID, wr.RemoteAddr, wr.RKey, wr.Imm = first+device.WRID(n), r.Remote.Addr, device.Key(r.Remote.Key), 0
-		wr.Opcode, wr.NumSGE = opcode, 1
-		if r.Flags == dat.CompletionDefault {
-			s.flags, wr.Flags, q.unsignalled = signalled, device.SendSignaled, 0
-		} else {
-			s.flags, wr.Flags = q.signal(r.Flags)
-		}
-		if uint32(length) <= q.inline {
-			wr.Flags |= device.SendInline
-		}
-	}
-	q.sges = sges[:n]
-	q.posted[op].Ops += uint64(n)
-	q.posted[op].Bytes += total
-	return n
 }
 
 // stage checks a request, and prepares its slot and its work request. It fills
@@ -261,9 +210,6 @@ func checkAtomic(op string, adapter *spi.Adapter, r *dat.Request) error {
 }
 
 const allFlags = dat.CompletionSuppress | dat.CompletionSolicitedWait | dat.CompletionUnsignalled | dat.CompletionBarrierFence
-
-// plainFlags leaves out the fence, which bears on inlining.
-const plainFlags = allFlags &^ dat.CompletionBarrierFence
 
 func unknownFlags(op string, flags dat.CompletionFlags) error {
 	return spi.Refuse(op, dat.ErrInvalidParameter, "unknown flags %v", flags&^allFlags)

@@ -16,7 +16,7 @@ func (q *requestQueue) ungate() {
 // event and wake a waiter.
 func (q *requestQueue) Retire(batch []device.Completion, out *spi.Events) (n int) {
 	tail := q.tail.Load()
-	if !q.gated && !q.draining {
+	if len(batch) > 1 && !q.gated && !q.draining {
 		room := out.Room()
 		slots := q.from(tail)
 		limit := min(len(batch), len(room), len(slots), int(q.head.Load()-tail))
