@@ -55,8 +55,8 @@ func (q *requestQueue) open(readsOut int) {
 
 func (q *requestQueue) post(op string, requests []dat.Request) (int, error) {
 	q.mu.Lock()
+	defer q.mu.Unlock()
 	if q.refusal != nil {
-		defer q.mu.Unlock()
 		return 0, q.refused(op)
 	}
 	var err error
@@ -78,7 +78,6 @@ func (q *requestQueue) post(op string, requests []dat.Request) (int, error) {
 		q.uncount(head+uint32(n), head+uint32(len(q.wrs)))
 		err = spi.Wrap(op, postErr)
 	}
-	q.mu.Unlock()
 	return n, err
 }
 

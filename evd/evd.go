@@ -42,11 +42,14 @@ type Config struct {
 	// Spin is how long a wait polls before it parks. Polling answers sooner, and
 	// keeps a core busy.
 	Spin time.Duration
-	// KeepThread lets a waiter sleep on its thread for about 10 ms, as a C program's
-	// does, before it parks. That answers sooner and takes less CPU when completions
-	// follow each other closely. Each such sleeper counts against GOMAXPROCS, and
-	// the one that would take the last processor parks at once instead. It has an
-	// effect only on Linux.
+	// KeepThread lets a waiter, or a CNO's watcher, sleep on its thread as a C
+	// program's does, and park only after 10 ms of silence. On Linux that answers
+	// sooner when completions follow each other closely; elsewhere it does nothing.
+	//
+	// A sleeper counts against GOMAXPROCS, and the one that would take the last
+	// processor parks at once. As with any blocking system call, a goroutine that
+	// comes to it straight from a network read can delay the process's other network
+	// I/O until it wakes. So use it for a goroutine that serves the EVD alone.
 	KeepThread bool
 }
 

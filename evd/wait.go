@@ -34,8 +34,9 @@ const (
 )
 
 // Wait takes the next event, and blocks until there is one. It holds no thread
-// meanwhile. A failed operation or connection is reported by the event's Err;
-// Wait's own error concerns only the wait, and costs no event:
+// meanwhile, unless [Config.KeepThread] says so. A failed operation or connection
+// is reported by the event's Err; Wait's own error concerns only the wait, and
+// costs no event:
 //
 //   - [dat.ErrTimeoutExpired] or [dat.ErrInterruptedCall], and the context's
 //     error, once ctx is done;

@@ -23,8 +23,7 @@ func regionOf(lmr dat.LMR) *spi.Region {
 	if m, ok := lmr.(*LMR); ok && m != nil && m.zone != nil {
 		return &m.inner
 	}
-	region, _ := handle.Inner[*spi.Region](lmr) // The application's type may embed one.
-	return region
+	return nil
 }
 
 // Register lets the device use buf, with the given privileges, until the region is

@@ -111,8 +111,10 @@ func (w *Waiter) take(ctx context.Context) (dat.Event, error) {
 	if !w.Poll && w.CNO == nil {
 		return w.EVD.Wait(ctx)
 	}
-	w.Pacer.Begin()
-	defer w.Pacer.End()
+	if w.CNO == nil {
+		w.Pacer.Begin()
+		defer w.Pacer.End()
+	}
 	for {
 		if err := ctx.Err(); err != nil {
 			return dat.Event{}, err

@@ -104,8 +104,8 @@ type CQ interface {
 	// Arm asks that the next completion end Park. With solicitedOnly, only a
 	// solicited receive or a failure does. It takes turns with Park.
 	Arm(solicitedOnly bool) error
-	// Park waits in the netpoller for the armed notification or for Wake. It may
-	// return early. Arm and a Poll must come between one Park and the next.
+	// Park waits for the armed notification or for Wake, in the netpoller unless
+	// [CQConfig] says otherwise. It may return early. Arm and a Poll must come between one Park and the next.
 	Park()
 	// Wake ends the current Park, or else the next one.
 	Wake()

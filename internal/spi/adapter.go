@@ -59,7 +59,8 @@ type Zone struct {
 	handle.Member
 	Adapter *Adapter
 	PD      device.PD
-	// RegionOf returns the inside of an LMR, or nil. Its maker knows the LMR's own
-	// type, which makes it several times faster than handle.Inner.
+	// RegionOf is handle.Inner, several times faster, for an LMR of the library's own
+	// type. It returns nil for an application's type that embeds one, which may not
+	// even be comparable.
 	RegionOf func(dat.LMR) *Region
 }

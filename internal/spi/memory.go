@@ -27,6 +27,9 @@ type Region struct {
 // privileges in need.
 func (z *Zone) Locate(op string, segment *dat.Segment, need dat.Privileges) (*Region, error) {
 	region := z.RegionOf(segment.LMR)
+	if region == nil {
+		region, _ = handle.Inner[*Region](segment.LMR)
+	}
 	switch {
 	case region == nil || region.Closed():
 		return nil, Refuse(op, dat.ErrInvalidHandle, "a segment's LMR is nil or closed")

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"runtime"
+	"runtime/pprof"
+	"strings"
 	"sync"
 	"testing"
 
@@ -24,6 +26,28 @@ func keepingPair(t *testing.T, h *rig.Host) (client, server *rig.End) {
 	t.Cleanup(func() { runtime.GOMAXPROCS(processors) })
 	config := evd.Config{KeepThread: true}
 	return h.PairWith(ep.Config{EVD: h.NewQueue(config).EVD}, ep.Config{EVD: h.Peer().NewQueue(config).EVD})
+}
+
+func TestOnlyKeepThreadSleepsInTheKernel(t *testing.T) {
+	if runtime.GOOS != "linux" || builtWith("-tags", "udapl_portable") {
+		t.Skip("only Linux's epoll has a way to sleep on a thread")
+	}
+	rig.Each(t, func(t *testing.T, h *rig.Host) {
+		seenAsleep := func(end *rig.End) bool {
+			outcome := end.Park(t.Context(), 1)
+			var stacks strings.Builder
+			require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
+			require.NoError(t, end.EVD.PostSoftware(0))
+			require.NoError(t, rig.Await(t, outcome).Err)
+			return strings.Contains(stacks.String(), "EpollWait") && strings.Contains(stacks.String(), "(*Gate).Sleep")
+		}
+		keeping, _ := keepingPair(t, h)
+		rig.Until(t, "a waiter is seen in the kernel", func() bool { return seenAsleep(keeping) })
+		plain, _ := h.Pair()
+		for range 10 {
+			assert.False(t, seenAsleep(plain))
+		}
+	})
 }
 
 func TestKeptThreadWakesForEveryCause(t *testing.T) {
@@ -105,7 +129,7 @@ func TestKeptThreadsLoseNoWakeAndAllocateNothing(t *testing.T) {
 		runtime.ReadMemStats(&before)
 		exchange()
 		runtime.ReadMemStats(&after)
-		if !raceDetector() {
+		if !builtWith("-race", "true") {
 			assert.Less(t, after.Mallocs-before.Mallocs, uint64(rounds/2), "only the runtime and the test may allocate")
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"runtime/pprof"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -20,13 +21,16 @@ import (
 	"github.com/udapl/udapl/test/internal/rig"
 )
 
-func raceDetector() bool {
+// builtWith reports whether a flag of the build has value among its values.
+func builtWith(flag, value string) bool {
 	build, ok := debug.ReadBuildInfo()
-	return ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	return ok && slices.ContainsFunc(build.Settings, func(s debug.BuildSetting) bool {
+		return s.Key == flag && slices.Contains(strings.Split(s.Value, ","), value)
+	})
 }
 
 func TestPostingAndCompletingAllocateNothing(t *testing.T) {
-	if raceDetector() {
+	if builtWith("-race", "true") {
 		t.Skip("the race detector makes pools drop their items, so only a run without it can count")
 	}
 	rig.Each(t, func(t *testing.T, h *rig.Host) {

@@ -1,4 +1,3 @@
-// Package park has the two ways in which a device on Linux waits for a
-// descriptor: in Go's netpoller, through a [Gate], and in the kernel, on the
-// waiter's own [Thread].
+// Package park is how a device on Linux waits for a descriptor: in Go's netpoller,
+// or for a short while in the kernel, on the waiter's own thread.
 package park

@@ -19,6 +19,7 @@ import (
 type Gate struct {
 	watched int
 	entry   atomic.Pointer[entry]
+	thread  *thread // nil unless it may Sleep
 
 	epoll     int // or noEpoll
 	concealed bool
@@ -63,17 +64,33 @@ func NewGate(fd int) (*Gate, error) {
 // Wait calls done, and again each time the descriptor may be readable, until it
 // says true. It fails with [os.ErrDeadlineExceeded] from Interrupt until Resume, and
 // otherwise if the descriptor has failed or the gate is closed.
-func (g *Gate) Wait(done func(uintptr) bool) error { return g.entry.Load().raw.Read(done) }
+func (g *Gate) Wait(done func(uintptr) bool) error {
+	if g.Conceal(false); g.thread != nil {
+		g.thread.yieldDue = true
+	}
+	return g.entry.Load().raw.Read(done)
+}
 
-// Interrupt ends the current Wait, or else the next.
-func (g *Gate) Interrupt() { _ = g.entry.Load().SetReadDeadline(time.Unix(1, 0)) }
+// Interrupt ends the current Sleep or Wait, or else the next Wait. Any goroutine may
+// call it. The other methods take turns, but for the Close of a gate that only waits.
+func (g *Gate) Interrupt() {
+	if g.thread == nil || !g.thread.wake() {
+		_ = g.entry.Load().SetReadDeadline(time.Unix(1, 0)) // It fails only once closed.
+	}
+}
 
-// Resume undoes Interrupt. It reports false once the gate is closed.
-func (g *Gate) Resume() bool { return g.entry.Load().SetReadDeadline(time.Time{}) == nil }
+// Resume undoes Interrupt. The caller then looks for what that was about.
+func (g *Gate) Resume() {
+	_ = g.entry.Load().SetReadDeadline(time.Time{}) // It fails only once closed.
+	if g.thread != nil {
+		g.thread.state.Store(awake)
+	}
+}
 
-// Conceal says whether to keep the descriptor from the netpoller, and may Interrupt.
-// It takes turns with itself, Concealed, Wait and Close. If the process has no
-// descriptor to spare, it does nothing, which costs only speed.
+// Conceal says whether to keep the descriptor from the netpoller until the next Wait,
+// and may Interrupt. It must be an epoll set: other kinds wake even those who watch
+// them for nothing. If the process has no descriptor to spare, Conceal does nothing,
+// which costs only speed.
 func (g *Gate) Conceal(concealed bool) {
 	if concealed == g.concealed || g.epoll == noEpoll && !g.interpose() {
 		return
@@ -109,4 +126,8 @@ func (g *Gate) Concealed() bool { return g.concealed }
 
 // Close ends the current Wait and all later ones, and returns once the waiter has
 // left. A second call does no harm.
-func (g *Gate) Close() { _ = g.entry.Load().Close() }
+func (g *Gate) Close() {
+	if g.entry.Load().Close() == nil && g.thread != nil {
+		_ = unix.Close(g.thread.bell)
+	}
+}

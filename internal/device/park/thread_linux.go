@@ -11,9 +11,11 @@ import (
 )
 
 const (
-	// SleepMillis is the timeout for a sleep on a Thread. A wait that lasts longer
-	// hardly feels the netpoller's cost, and moves there.
-	SleepMillis = 10
+	// Bell is the Fd of the event by which Interrupt ends a Sleep. Callers ignore it.
+	Bell = -1
+
+	// sleepLimit is long enough for a wait to hardly feel the netpoller's cost.
+	sleepLimit = 10 * time.Millisecond
 
 	// yieldEvery is under the 10 ms after which Go's monitor thread takes a
 	// processor from a goroutine that has not yielded. Having done that, the monitor
@@ -21,24 +23,21 @@ const (
 	yieldEvery = 8 * time.Millisecond
 )
 
-// sleepers counts the process's goroutines that are between Begin and End.
+// sleepers counts the process's goroutines that are in Sleep.
 var sleepers atomic.Int32
 
 var epoch = time.Now()
 
-// Thread lets a goroutine sleep in a system call, as C would, and lets others
-// wake it. That spares it the scheduler: a process that goes idle in the netpoller
-// must restart its monitor thread at the next cgo or system call.
-//
-// The sleeper keeps its processor, so at least one is always left to the rest of
-// the program.
-type Thread struct {
+// thread is the state of a gate's Sleep.
+type thread struct {
 	bell  int
 	state atomic.Uint32
 
-	// These belong to the sleeper.
-	yieldAt time.Duration // since epoch
-	room    int32         // for sleepers, as of the last yield
+	// These belong to the waiter.
+	limit    time.Duration
+	reviewAt time.Duration // since epoch
+	room     int32         // for sleepers, as of the last review
+	yieldDue bool
 }
 
 const (
@@ -47,43 +46,54 @@ const (
 	woken
 )
 
-// NewThread returns a Thread that the caller must close.
-func NewThread() (*Thread, error) {
+// AllowSleep prepares a new gate for Sleep. Its descriptor must be an epoll set.
+func (g *Gate) AllowSleep() error {
 	bell, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	if err != nil {
-		return nil, os.NewSyscallError("eventfd", err)
+		return os.NewSyscallError("eventfd", err)
 	}
-	return &Thread{bell: bell}, nil
+	if err := unix.EpollCtl(g.watched, unix.EPOLL_CTL_ADD, bell, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: Bell}); err != nil {
+		_ = unix.Close(bell)
+		return os.NewSyscallError("epoll_ctl", err)
+	}
+	g.thread = &thread{bell: bell, limit: sleepLimit}
+	return nil
 }
 
-// Bell is the descriptor that Wake makes readable, for the sleeper to watch.
-func (t *Thread) Bell() int { return t.bell }
-
-// Begin reports whether the caller may sleep, after which it must call End. If
-// not, it must wait in the netpoller, where a Wake that came first has to reach it too.
-func (t *Thread) Begin() bool {
-	if now := time.Since(epoch); now >= t.yieldAt {
-		t.yieldAt, t.room = now+yieldEvery, int32(runtime.GOMAXPROCS(0)-1)
-		// This also has a thread watch the netpoller, if the one that did is this.
+// Sleep waits for the set's events in a system call, as C would. That spares the
+// caller the scheduler: a process that goes idle in the netpoller must restart its
+// monitor thread at the next cgo or system call. An interruption that Sleep reports
+// needs no Resume. If it reports nothing, the caller goes on to Wait.
+//
+// A sleeper keeps its processor, so the one that would take the last is refused.
+func (g *Gate) Sleep(events []unix.EpollEvent) (n int, interrupted bool) {
+	t := g.thread
+	if now := time.Since(epoch); now >= t.reviewAt {
+		t.reviewAt, t.room, t.yieldDue = now+yieldEvery, int32(runtime.GOMAXPROCS(0)-1), true
+	}
+	defer sleepers.Add(-1)
+	if sleepers.Add(1) > t.room {
+		return 0, false
+	}
+	g.Conceal(true)
+	if t.yieldDue {
+		t.yieldDue = false
+		// This also has another thread watch the netpoller, if this one did.
 		runtime.Gosched()
 	}
-	if sleepers.Add(1) <= t.room {
-		if t.state.CompareAndSwap(awake, asleep) {
-			return true
-		}
-		t.state.Store(awake)
+	if !t.state.CompareAndSwap(awake, asleep) {
+		return 0, false
 	}
-	sleepers.Add(-1)
-	return false
+	n, _ = unix.EpollWait(g.watched, events, int(t.limit.Milliseconds()))
+	return max(n, 0), t.rise()
 }
 
-// End follows a sleep, and reports whether Wake was called during it.
-func (t *Thread) End() bool {
-	sleepers.Add(-1)
+// rise reports whether the bell has rung, and silences it.
+func (t *thread) rise() bool {
 	if t.state.Swap(awake) != woken {
 		return false
 	}
-	// This waits for Wake's write, which so can never follow Close.
+	// This waits for wake's write, which so can never follow Close.
 	var count [8]byte
 	for {
 		if _, err := unix.Read(t.bell, count[:]); err != unix.EINTR { //nolint:errorlint // A bare errno.
@@ -92,14 +102,13 @@ func (t *Thread) End() bool {
 	}
 }
 
-// Wake ends the current sleep, or else makes the next Begin refuse.
-func (t *Thread) Wake() {
-	if t.state.Swap(woken) == asleep {
-		var one [8]byte
-		binary.NativeEndian.PutUint64(one[:], 1)
-		_, _ = unix.Write(t.bell, one[:]) // The counter cannot fill.
+// wake reports whether it ended a sleep. If not, none starts until Resume.
+func (t *thread) wake() bool {
+	if t.state.Swap(woken) != asleep {
+		return false
 	}
+	var one [8]byte
+	binary.NativeEndian.PutUint64(one[:], 1)
+	_, _ = unix.Write(t.bell, one[:]) // The counter cannot fill.
+	return true
 }
-
-// Close frees the bell. Nobody may be asleep.
-func (t *Thread) Close() { _ = unix.Close(t.bell) }

@@ -107,7 +107,7 @@ type adapter struct {
 	workers sync.WaitGroup // their goroutines, and the portable sockets'
 	sockets sync.WaitGroup // counts conns
 	closing sync.Once
-	// opening is held over each call that makes a descriptor. Such a call blocks
+	// opening is held over each call that makes a socket. Such a call blocks
 	// while the kernel grows its table, and each blocked call costs a thread.
 	opening sync.Mutex
 

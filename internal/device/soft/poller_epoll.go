@@ -24,7 +24,7 @@ const lease = time.Millisecond
 
 // poller watches a share of the device's sockets.
 //
-// One goroutine at a time leads: it sleeps in Go's netpoller and serves all the
+// One goroutine at a time leads: it waits at the gate and serves all the
 // sockets. That is a completion queue's waiter if there is one, so that a
 // message wakes the goroutine that wants it and no other. Further waiters
 // follow, on their bells. When no program has come by for a lease, the poller's
@@ -35,10 +35,9 @@ type poller struct {
 	set     int          // the epoll set of the sockets
 	watched atomic.Int32 // how many it holds
 
-	// Spinners, and a leader that keeps its thread, conceal the set from the
-	// netpoller. mu guards that.
+	// gate is the leader's. While there is none, mu guards it, and spinners conceal
+	// the set from the netpoller: each message would wake a thread for nothing.
 	gate   *park.Gate
-	thread *park.Thread              // its bell is in the set
 	direct atomic.Pointer[rawSocket] // the socket that spinners read directly
 
 	// These belong to the leader.
@@ -47,9 +46,10 @@ type poller struct {
 	looked            bool  // at the set, in this wait
 	lastAlone, likely int32 // slots: likely was ready alone twice running
 
-	keeper sleeper
-	alarm  alarm // ends the keeper's rest
-	done   chan struct{}
+	keeper  sleeper
+	alarm   alarm // ends the keeper's rest
+	done    chan struct{}
+	leading sync.WaitGroup
 
 	postponed postponed
 
@@ -69,7 +69,7 @@ func newPoller() (*poller, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
-	p := &poller{set: set, likely: noSlot, done: make(chan struct{})}
+	p := &poller{set: set, lastAlone: noSlot, likely: noSlot, done: make(chan struct{})}
 	p.check = p.mayBeReady
 	if err := p.openDescriptors(); err != nil {
 		p.closeDescriptors()
@@ -83,23 +83,22 @@ func (p *poller) openDescriptors() (err error) {
 	if p.gate, err = park.NewGate(p.set); err != nil {
 		return err
 	}
-	if p.thread, err = park.NewThread(); err != nil {
+	if err := p.gate.AllowSleep(); err != nil {
 		return err
-	}
-	bell := unix.EpollEvent{Events: unix.EPOLLIN, Fd: noSlot}
-	if err := unix.EpollCtl(p.set, unix.EPOLL_CTL_ADD, p.thread.Bell(), &bell); err != nil {
-		return os.NewSyscallError("epoll_ctl", err)
 	}
 	return p.alarm.open()
 }
 
 func (p *poller) close() {
 	p.mu.Lock()
-	p.keeper.wake()
+	if p.leader != nil {
+		p.leader.wake()
+	}
 	p.rouseKeeper(0)
 	p.closed = true
 	p.mu.Unlock()
 	<-p.done
+	p.leading.Wait()
 	p.postponed.stop()
 	p.closeDescriptors()
 }
@@ -109,17 +108,11 @@ func (p *poller) closeDescriptors() {
 	if p.gate != nil {
 		p.gate.Close()
 	}
-	if p.thread != nil {
-		p.thread.Close()
-	}
 	_ = unix.Close(p.set)
 }
 
 // interrupt ends the leader's sleep, or else the next leader's.
-func (p *poller) interrupt() {
-	p.gate.Interrupt()
-	p.thread.Wake()
-}
+func (p *poller) interrupt() { p.gate.Interrupt() }
 
 func (p *poller) addStraddlers(n int) {
 	p.mu.Lock()
@@ -198,24 +191,25 @@ func (p *poller) callFollower() {
 
 // lead serves the sockets until s is woken. It releases the lock meanwhile.
 func (p *poller) lead(s *sleeper) {
+	if p.closed {
+		s.woken.Store(true) // the device has closed under its waiter
+		return
+	}
 	p.leader = s
-	onThread := s.keepThread
-	p.conceal(onThread)
+	p.leading.Add(1)
+	defer p.leading.Done()
 	p.mu.Unlock()
 	p.endDirect()
-	for {
-		s.in.Store(p)
-		if s.woken.Load() {
+	for onThread := s.keepThread; ; {
+		// The flag is read after the gate resumes, so no wake is lost.
+		if s.in.Store(p); s.woken.Load() {
 			break
 		}
-		if !onThread {
+		if onThread {
+			onThread = p.serveFromThread(s)
+		} else {
 			p.serveFromNetpoller(s)
-		} else if onThread = p.serveFromThread(s); !onThread {
-			p.mu.Lock()
-			p.conceal(false)
-			p.mu.Unlock()
 		}
-		// The flag is read after the gate resumes, so no wake is lost.
 		if s.woken.Load() {
 			break
 		}
@@ -240,9 +234,7 @@ func (p *poller) serveFromNetpoller(s *sleeper) {
 	err := p.gate.Wait(p.check)
 	s.in.Store(nil)
 	if err != nil {
-		if !p.gate.Resume() {
-			s.woken.Store(true) // the device has closed under its waiter
-		}
+		p.gate.Resume()
 		return
 	}
 	p.alarm.alertMonitor()
@@ -253,33 +245,23 @@ func (p *poller) serveFromNetpoller(s *sleeper) {
 		}
 		p.ready.collect(p.set)
 	}
-	slot := p.ready.events[0].Fd
-	if p.likely = noSlot; p.ready.n == 1 && slot == p.lastAlone {
-		p.likely = slot
+	alone := int32(noSlot)
+	if p.ready.n == 1 {
+		alone = p.ready.events[0].Fd
 	}
-	p.lastAlone = slot
+	if p.likely = noSlot; alone == p.lastAlone {
+		p.likely = alone
+	}
+	p.lastAlone = alone
 	p.serve(&p.ready, false)
 }
 
 // serveFromThread reports whether the leader should stay on its thread.
 func (p *poller) serveFromThread(s *sleeper) bool {
-	if !p.thread.Begin() {
-		return false
-	}
-	n, _ := unix.EpollWait(p.set, p.ready.events[:], park.SleepMillis)
-	p.ready.n = max(n, 0)
-	if p.thread.End() {
-		p.gate.Resume()
-	}
+	p.ready.n, _ = p.gate.Sleep(p.ready.events[:])
 	s.in.Store(nil)
 	p.serve(&p.ready, false)
-	return n > 0
-}
-
-func (p *poller) conceal(concealed bool) {
-	if !p.closed {
-		p.gate.Conceal(concealed)
-	}
+	return p.ready.n > 0
 }
 
 // readyList is the result of one look at the epoll set.
@@ -325,7 +307,7 @@ type socketTable struct {
 }
 
 // noSlot marks the event of something that is no socket.
-const noSlot = -1
+const noSlot = park.Bell
 
 func (t *socketTable) get(slot int32) *rawSocket {
 	if slot == noSlot {

@@ -82,9 +82,9 @@ func (p *poller) takeLease() {
 	if p.leader == &p.keeper {
 		p.visited = true
 		p.keeper.wake()
-	} else if p.leader == nil {
+	} else if p.leader == nil && !p.closed {
 		p.visited = true
-		p.conceal(true)
+		p.gate.Conceal(true)
 	}
 }
 

@@ -21,30 +21,44 @@ type channelWaiter struct {
 	channel  C.uintptr_t
 	gate     *park.Gate
 	notified func(uintptr) bool
-	wakes    chan struct{}  // for the channel of a removed device, which cannot be polled
-	thread   *park.Thread   // nil unless the waiter may keep its thread
-	watched  [2]unix.PollFd // the channel, and the thread's bell
+	wakes    chan struct{} // for the channel of a removed device, which cannot be polled
+	set      int           // an epoll set of the channel, or noSet unless the waiter may keep its thread
 
 	// These belong to whoever parks.
 	looked bool // in this park
 	unread bool
 }
 
+const noSet = -1
+
 func newChannelWaiter(channel *C.struct_ibv_comp_channel, keepThread bool) (*channelWaiter, error) {
-	gate, err := park.NewGate(int(channel.fd))
-	if err != nil {
+	w := &channelWaiter{channel: handleOf(channel), wakes: make(chan struct{}, 1), set: noSet}
+	w.notified = w.check
+	if err := w.open(int(channel.fd), keepThread); err != nil {
+		w.close()
 		return nil, err
 	}
-	w := &channelWaiter{channel: handleOf(channel), gate: gate, wakes: make(chan struct{}, 1)}
-	w.notified = w.check
-	if keepThread {
-		if w.thread, err = park.NewThread(); err != nil {
-			gate.Close()
-			return nil, err
-		}
-		w.watched = [...]unix.PollFd{{Fd: int32(channel.fd), Events: unix.POLLIN}, {Fd: int32(w.thread.Bell()), Events: unix.POLLIN}}
-	}
 	return w, nil
+}
+
+func (w *channelWaiter) open(fd int, keepThread bool) (err error) {
+	if !keepThread {
+		w.gate, err = park.NewGate(fd)
+		return err
+	}
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return err
+	}
+	if w.set, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		return err
+	}
+	if err := unix.EpollCtl(w.set, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
+		return err
+	}
+	if w.gate, err = park.NewGate(w.set); err != nil {
+		return err
+	}
+	return w.gate.AllowSleep()
 }
 
 // catchUp must come before an arming: a notification that it discards is then for a
@@ -68,10 +82,9 @@ func (w *channelWaiter) check(uintptr) bool {
 // park loses no wake that lands just before the gate resumes: this call is still
 // the current one.
 func (w *channelWaiter) park() {
-	if w.thread != nil && w.sleepOnThread() {
+	if w.set != noSet && w.sleepOnThread() {
 		return
 	}
-	w.gate.Conceal(false)
 	w.looked = false
 	err := w.gate.Wait(w.notified)
 	if err == nil {
@@ -85,31 +98,20 @@ func (w *channelWaiter) park() {
 
 // sleepOnThread reports whether the wait is over.
 func (w *channelWaiter) sleepOnThread() bool {
-	if !w.thread.Begin() {
-		return false
+	var events [1]unix.EpollEvent
+	n, interrupted := w.gate.Sleep(events[:])
+	if n == 0 || interrupted {
+		return interrupted
 	}
-	w.gate.Conceal(true)
-	var found int16
-	if n, _ := unix.Poll(w.watched[:], park.SleepMillis); n > 0 {
-		found = w.watched[0].Revents
-	}
-	w.unread = found == unix.POLLIN
-	switch {
-	case w.thread.End():
-	case found == 0 || w.unread:
-		return w.unread
-	default:
+	if w.unread = events[0].Events == unix.EPOLLIN; !w.unread {
 		<-w.wakes
+		w.gate.Resume()
 	}
-	w.gate.Resume()
 	return true
 }
 
 func (w *channelWaiter) wake() {
 	w.gate.Interrupt()
-	if w.thread != nil {
-		w.thread.Wake()
-	}
 	select {
 	case w.wakes <- struct{}{}:
 	default:
@@ -117,8 +119,10 @@ func (w *channelWaiter) wake() {
 }
 
 func (w *channelWaiter) close() {
-	w.gate.Close()
-	if w.thread != nil {
-		w.thread.Close()
+	if w.gate != nil {
+		w.gate.Close()
+	}
+	if w.set != noSet {
+		_ = unix.Close(w.set) // Nothing was buffered.
 	}
 }
