@@ -15,7 +15,7 @@ func readable(t *testing.T, fd int) bool {
 	t.Helper()
 	for {
 		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-		if err != unix.EINTR { //nolint:errorlint // A bare errno.
+		if err != unix.EINTR {
 			require.NoError(t, err)
 			return n == 1
 		}

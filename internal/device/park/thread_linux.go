@@ -96,7 +96,7 @@ func (t *thread) rise() bool {
 	// This waits for wake's write, which so can never follow Close.
 	var count [8]byte
 	for {
-		if _, err := unix.Read(t.bell, count[:]); err != unix.EINTR { //nolint:errorlint // A bare errno.
+		if _, err := unix.Read(t.bell, count[:]); err != unix.EINTR {
 			return true
 		}
 	}
