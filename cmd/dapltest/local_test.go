@@ -49,7 +49,7 @@ func TestRegressInOneProcess(t *testing.T) {
 
 		var beyond []string
 		if adapter == testenv.IWARP {
-			beyond = strings.Fields(`size/RR/0-x3 size/RR/1-x3 size/RR/odd-x3 size/RR/large-x3
+			beyond = strings.Fields(`size/RR/0-x1 size/RR/0-x3 size/RR/1-x3 size/RR/odd-x3 size/RR/large-x3
 				memory/rmr extension/immediate extension/atomics`)
 		}
 		skipped := skips(r.Cases)

@@ -84,3 +84,10 @@ const (
 	CMQueuePair QPNum  = 1
 	CMQKey      uint32 = 0x80010000
 )
+
+// InputWatcher is an [ID] that can tell when no frames were overlooked; see
+// [CapOverlooksFirstFrames].
+type InputWatcher interface {
+	// IsReading reports whether the device is known to be reading what arrives.
+	IsReading() bool
+}

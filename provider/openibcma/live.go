@@ -107,9 +107,16 @@ func (c *conn) scheduleNudges(dialled bool) {
 	if !c.m.attr.Caps.Has(device.CapOverlooksFirstFrames) || !dialled && c.terms.ReadsOut == 0 {
 		return
 	}
+	nudge := func() {
+		// An empty read breaks a soft iWARP peer that is busy sending. With such a peer
+		// the device here is reading, and needs no nudge.
+		if watcher, ok := c.id.(device.InputWatcher); dialled || !ok || !watcher.IsReading() {
+			c.owner.Nudge(opcode)
+		}
+	}
 	c.deadline.set(c, first, func() {
-		c.owner.Nudge(opcode)
-		c.deadline.set(c, secondNudge, func() { c.owner.Nudge(opcode) })
+		nudge()
+		c.deadline.set(c, secondNudge, nudge)
 	})
 }
 

@@ -48,6 +48,9 @@ type Adapter struct {
 // IsIWARP reports whether the adapter speaks iWARP.
 func (a *Adapter) IsIWARP() bool { return a.Attr.Transport == ia.IWARP }
 
+// IsKernelSoftIWARP reports whether the adapter is Linux's siw.
+func (a *Adapter) IsKernelSoftIWARP() bool { return a.Attr.Vendor == "0x626d74" }
+
 // UnsupportedError says why an adapter or a peer cannot run a test.
 type UnsupportedError string
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/client"
@@ -95,6 +96,10 @@ func transact(ctx context.Context, c *client.Client, t wire.Transaction) error {
 		if err := beyondC(t, c.Adapter); err != nil {
 			return err
 		}
+	}
+	emptyRead := func(op wire.Op) bool { return op.Kind == wire.Read && op.Length() == 0 }
+	if c.Adapter.IsKernelSoftIWARP() && slices.ContainsFunc(t.Ops, emptyRead) {
+		return link.UnsupportedError("soft iWARP fails an empty read that arrives while it is sending")
 	}
 	_, err := c.Transaction(ctx, t)
 	return err
