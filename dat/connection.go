@@ -41,6 +41,7 @@ type TransportOptions struct {
 	// [Broken] when it has gone. On iWARP a peer counts as gone when nothing
 	// completes for a whole interval, so allow for the longest transfer, and keep
 	// receives posted on both sides: a message that lacks one holds up the probe.
+	// A probe can break a peer on Linux's siw that is busy with RDMA writes or reads.
 	Keepalive time.Duration
 }
 

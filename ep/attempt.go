@@ -174,12 +174,17 @@ func (a *attempt) Health() spi.Health {
 
 func (a *attempt) Quiesce() int { return a.ep.requests.quiesce() }
 
-func (a *attempt) Probe(opcode device.Opcode) bool {
+func (a *attempt) Heard() bool {
 	arrived := a.ep.recvs.arrivals()
-	heard := arrived != a.arrivals
+	if arrived == a.arrivals {
+		return false
+	}
 	a.arrivals = arrived
-	return a.ep.requests.keepalive(opcode) || heard
+	a.ep.requests.excuseKeepalive()
+	return true
 }
+
+func (a *attempt) Probe(opcode device.Opcode) bool { return a.ep.requests.keepalive(opcode) }
 
 func (a *attempt) Nudge(opcode device.Opcode) {
 	if a.ep.recvs.arrivals() == a.arrivedBefore {

@@ -64,6 +64,12 @@ func (q *requestQueue) keepalive(opcode device.Opcode) bool {
 	return true
 }
 
+func (q *requestQueue) excuseKeepalive() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.probe.keepaliveDue = false
+}
+
 func (q *requestQueue) nudge(opcode device.Opcode) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

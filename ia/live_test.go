@@ -155,6 +155,20 @@ func TestKeepalive(t *testing.T) {
 		time.Sleep(time.Second)
 		r.next(dat.Broken)
 	})
+	onRigWith(t, iWARP, openibcma.Config{}, func(t *testing.T, r *rig) {
+		r.establish(options)
+		time.Sleep(time.Millisecond)
+		for range 10 {
+			require.NoError(t, r.ep.PostRecv(1, r.memory))
+			r.qp().CompleteRecv(device.StatusSuccess)
+			r.next(dat.DTOCompletion)
+			time.Sleep(time.Second / 2)
+			r.quiet()
+			require.Empty(t, r.qp().Sends(), "a peer that sends needs no probe")
+		}
+		time.Sleep(3 * time.Second / 2)
+		r.next(dat.Broken)
+	})
 	onRig(t, func(_ *testing.T, r *rig) {
 		r.establish(options)
 		for range 5 {

@@ -70,6 +70,9 @@ type Owner interface {
 	// Quiesce refuses further requests, and returns how many are outstanding.
 	// From then on each completion calls Review.
 	Quiesce() int
+	// Heard reports whether a message has come since the last call. If so, the next
+	// Probe counts as the first.
+	Heard() bool
 	// Probe posts an empty RDMA write or read. It reports false if nothing has
 	// completed since the previous probe was posted.
 	Probe(opcode device.Opcode) bool

@@ -121,14 +121,23 @@ func (c *conn) scheduleNudges(dialled bool) {
 }
 
 func (c *conn) scheduleKeepalive() {
-	interval := c.terms.Keepalive
-	if interval <= 0 {
-		return
+	if c.terms.Keepalive > 0 {
+		c.keepaliveIn(c.terms.Keepalive)
 	}
-	c.tick.set(c, interval, func() {
+}
+
+func (c *conn) keepaliveIn(delay time.Duration) {
+	interval := c.terms.Keepalive
+	c.tick.set(c, delay, func() {
 		// An iWARP write completes when TCP has it, so only a read proves anything,
 		// and nothing times it out. Elsewhere the transport's retries do both.
 		iwarp := c.m.attr.Transport == device.IWARP
+		if iwarp && c.owner.Heard() {
+			// A message is proof enough, and an empty read breaks a soft iWARP peer that
+			// is busy sending. Looking again sooner still finds a loss within two intervals.
+			c.keepaliveIn(interval / 2)
+			return
+		}
 		opcode := device.OpWrite
 		if iwarp && c.terms.ReadsOut > 0 {
 			opcode = device.OpRead
@@ -137,7 +146,7 @@ func (c *conn) scheduleKeepalive() {
 			c.step(happened(transportFault, fmt.Errorf("no answer to a keepalive within %v; the peer has gone, or a message is waiting for a receive: %w", interval, dat.StatusTransport)))
 			return
 		}
-		c.scheduleKeepalive()
+		c.keepaliveIn(interval)
 	})
 }
 

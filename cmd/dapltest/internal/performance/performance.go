@@ -53,8 +53,12 @@ func newConn(session *link.Session, config ep.Config) (*link.Conn, error) {
 // Serve runs the server's side, once the session listens.
 func (s *Server) Serve(client wire.Peer) error {
 	// The server sees nothing of the run, however long, so a keepalive stands in
-	// for the time limit.
-	if err := s.conn.Answer(ep.AcceptOptions{Transport: dat.TransportOptions{Keepalive: s.probe}}); err != nil {
+	// for the time limit. It would break a busy client on soft iWARP.
+	var options ep.AcceptOptions
+	if !s.conn.Group.Adapter().IsKernelSoftIWARP() {
+		options.Transport.Keepalive = s.probe
+	}
+	if err := s.conn.Answer(options); err != nil {
 		return err
 	}
 	slot := make([]byte, wire.SlotSize)
