@@ -13,7 +13,7 @@ import (
 // An acceptor on siw that has had no message for two seconds may send an empty read,
 // which a siw that is busy sending cannot answer.
 func TestStreamOfWritesWithNoMessageStaysUp(t *testing.T) {
-	rig.Each(t, func(t *testing.T, h *rig.Host) {
+	rig.Each(t, func(_ *testing.T, h *rig.Host) {
 		const size, depth = 256 << 10, 4
 		length := 2500 * time.Millisecond
 		if h.Label != testenv.IWARP.Label {
