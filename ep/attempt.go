@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -64,12 +65,12 @@ func (l *link) raise(flag *atomic.Bool) {
 // hardware, and a failure is then the call's own.
 func (e *EP) newAttempt(op string, terms *spi.Terms) (*attempt, error) {
 	if e.setup.connectionEVD == nil {
-		return nil, spi.Refuse(op, dat.ErrInvalidState, "the endpoint has no EVD for connection events; set Config.EVD or Config.ConnectionEVD")
+		return nil, daterr.Refuse(op, dat.ErrInvalidState, "the endpoint has no EVD for connection events; set Config.EVD or Config.ConnectionEVD")
 	}
 	terms.ReadsIn, terms.ReadsOut = uint8(max(e.setup.MaxReadsIn, 0)), uint8(max(e.setup.MaxReadsOut, 0))
 	a := &attempt{ep: e, released: make(chan struct{})}
 	if err := a.makeQP(); err != nil {
-		return nil, spi.Wrap(op, err)
+		return nil, daterr.Wrap(op, err)
 	}
 	return a, nil
 }

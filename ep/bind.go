@@ -5,7 +5,9 @@ import (
 	"sync"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/eventq"
 	"github.com/udapl/udapl/internal/spi"
 )
 
@@ -31,7 +33,7 @@ func (q *requestQueue) bind(op string, cookie dat.Cookie, flags dat.CompletionFl
 	case flags&^allFlags != 0:
 		return dat.Remote{}, unknownFlags(op, flags)
 	case q.home.Streams()&dat.StreamRMRBind == 0:
-		return dat.Remote{}, spi.Refuse(op, dat.ErrInvalidHandle, "the request EVD must be made with %v", dat.StreamRMRBind)
+		return dat.Remote{}, daterr.Refuse(op, dat.ErrInvalidHandle, "the request EVD must be made with %v", dat.StreamRMRBind)
 	case q.room(1) == 0:
 		return dat.Remote{}, dat.ErrInsufficientResources
 	}
@@ -62,7 +64,7 @@ func (q *requestQueue) bind(op string, cookie dat.Cookie, flags dat.CompletionFl
 	return remote, err
 }
 
-func (q *requestQueue) finishBind(s *slot, status dat.Status, out *spi.Events) {
+func (q *requestQueue) finishBind(s *slot, status dat.Status, out *eventq.Queue) {
 	q.binds.mu.Lock()
 	bind := q.binds.pending[0]
 	q.binds.pending = slices.Delete(q.binds.pending, 0, 1)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/evd"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -61,7 +62,7 @@ type setup struct {
 func newSetup(op string, zone dat.PZ, config Config) (*setup, error) {
 	inner, ok := handle.Inner[*spi.Zone](zone)
 	if !ok {
-		return nil, spi.Refuse(op, dat.ErrInvalidHandle, "the zone is nil")
+		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "the zone is nil")
 	}
 	s := &setup{Config: config, zoneHandle: zone, zone: inner, uses: []*handle.Member{&inner.Member}}
 	if err := s.findEVDs(op); err != nil {
@@ -69,10 +70,10 @@ func newSetup(op string, zone dat.PZ, config Config) (*setup, error) {
 	}
 	if s.SRQ != nil {
 		if s.SRQ.zone != inner {
-			return nil, spi.Refuse(op, dat.ErrInvalidParameter, "the SRQ is in another protection zone")
+			return nil, daterr.Refuse(op, dat.ErrInvalidParameter, "the SRQ is in another protection zone")
 		}
 		if s.recvEVD == nil {
-			return nil, spi.Refuse(op, dat.ErrInvalidHandle, "an endpoint on an SRQ needs EVD or RecvEVD")
+			return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "an endpoint on an SRQ needs EVD or RecvEVD")
 		}
 		s.uses = append(s.uses, &s.SRQ.member)
 	}
@@ -120,7 +121,7 @@ func (s *setup) size(op string) error {
 		{"MaxRecvSegments", &s.MaxRecvSegments, defaultSegments, attr.MaxSGE},
 		{"MaxRequestSegments", &s.MaxRequestSegments, defaultSegments, attr.MaxSGE},
 	} {
-		value, err := spi.Count(op, size.name, *size.value, size.byDefault, size.limit)
+		value, err := daterr.Count(op, size.name, *size.value, size.byDefault, size.limit)
 		if err != nil {
 			return err
 		}
@@ -134,14 +135,14 @@ func (s *setup) size(op string) error {
 
 // sizeReads leaves zero as dat.None, so that Query's result can go to Modify.
 func sizeReads(op, name string, value *int, limit int) error {
-	reads, err := spi.CountOrNone(op, name, *value, defaultReads, min(limit, math.MaxUint8))
+	reads, err := daterr.CountOrNone(op, name, *value, defaultReads, min(limit, math.MaxUint8))
 	*value = cmp.Or(reads, dat.None)
 	return err
 }
 
 func checkWatermarks(op string, soft, hard int) error {
 	if soft < 0 || hard < 0 {
-		return spi.Refuse(op, dat.ErrInvalidParameter, "a watermark is negative; use 0 for none")
+		return daterr.Refuse(op, dat.ErrInvalidParameter, "a watermark is negative; use 0 for none")
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -59,7 +60,7 @@ func (e *EP) DupConnect(like dat.EP, options ConnectOptions) error {
 	const op = "ep.DupConnect"
 	inner, ok := handle.Inner[*endpoint](like)
 	if !ok {
-		return spi.Refuse(op, dat.ErrInvalidHandle, "the endpoint to copy is nil")
+		return daterr.Refuse(op, dat.ErrInvalidHandle, "the endpoint to copy is nil")
 	}
 	to, err := (*EP)(inner).destination(op)
 	if err != nil {
@@ -75,20 +76,20 @@ func (e *EP) destination(op string) (netip.AddrPort, error) {
 		return netip.AddrPort{}, err
 	}
 	if !e.latest.active {
-		return netip.AddrPort{}, spi.Refuse(op, dat.ErrInvalidState, "the endpoint to copy accepted its connection, so its peer has no qualifier")
+		return netip.AddrPort{}, daterr.Refuse(op, dat.ErrInvalidState, "the endpoint to copy accepted its connection, so its peer has no qualifier")
 	}
 	_, remote := e.latest.conn.Addrs()
 	return remote, nil
 }
 
 func (e *EP) connect(op string, to netip.AddrPort, options ConnectOptions) error {
-	if err := spi.CheckDestination(op, to.Addr()); err != nil {
+	if err := daterr.CheckDestination(op, to.Addr()); err != nil {
 		return err
 	}
 	if to.Port() == 0 {
-		return spi.Refuse(op, dat.ErrInvalidParameter, "qualifier 0 names no service")
+		return daterr.Refuse(op, dat.ErrInvalidParameter, "qualifier 0 names no service")
 	}
-	hops, err := spi.CountOrNone(op, "MaxRedirects", options.MaxRedirects, defaultRedirects, maxRedirects)
+	hops, err := daterr.CountOrNone(op, "MaxRedirects", options.MaxRedirects, defaultRedirects, maxRedirects)
 	if err != nil {
 		return err
 	}
@@ -119,14 +120,14 @@ func (e *EP) Accept(request dat.CR, options AcceptOptions) error {
 	const op = "ep.Accept"
 	ticket, ok := handle.Inner[*spi.Ticket](request)
 	if !ok || ticket.Adapter != e.adapter {
-		return spi.Refuse(op, dat.ErrInvalidHandle, "the request is nil or belongs to another adapter")
+		return daterr.Refuse(op, dat.ErrInvalidHandle, "the request is nil or belongs to another adapter")
 	}
 	terms, err := newTerms(op, options, e.adapter.Attr.MaxAcceptData)
 	if err != nil {
 		return err
 	}
 	if !ticket.Request.Pending() {
-		return spi.Wrap(op, spi.ErrAnswered)
+		return daterr.Wrap(op, daterr.ErrAnswered)
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -136,7 +137,7 @@ func (e *EP) Accept(request dat.CR, options AcceptOptions) error {
 	case e.reservation:
 		err = e.expect(op, dat.StatePassivePending, dat.StateTentativePending)
 	default:
-		err = spi.Refuse(op, dat.ErrInvalidParameter, "the request must be accepted by the endpoint that it names")
+		err = daterr.Refuse(op, dat.ErrInvalidParameter, "the request must be accepted by the endpoint that it names")
 	}
 	if err != nil {
 		return err
@@ -148,7 +149,7 @@ func (e *EP) Accept(request dat.CR, options AcceptOptions) error {
 	conn, err := ticket.Request.Claim(a)
 	if err != nil {
 		a.dropQP(keepWork)
-		return spi.Wrap(op, err)
+		return daterr.Wrap(op, err)
 	}
 	ticket.Reservation.End()
 	e.begin(a, conn, dat.StateCompletionPending)
@@ -167,7 +168,7 @@ func (e *EP) Accept(request dat.CR, options AcceptOptions) error {
 func (e *EP) Disconnect(flags dat.CloseFlags) error {
 	const op = "ep.Disconnect"
 	if flags != dat.Abrupt && flags != dat.Graceful {
-		return spi.Refuse(op, dat.ErrInvalidParameter, "unknown flags %v", flags)
+		return daterr.Refuse(op, dat.ErrInvalidParameter, "unknown flags %v", flags)
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -193,36 +194,36 @@ func (e *EP) WaitTimewait(ctx context.Context) (time.Time, error) {
 	e.mu.Unlock()
 	switch {
 	case closed:
-		return time.Time{}, spi.Closed(op)
+		return time.Time{}, daterr.Closed(op)
 	case a == nil:
-		return time.Time{}, spi.Refuse(op, dat.ErrInvalidState, "the endpoint has never connected")
+		return time.Time{}, daterr.Refuse(op, dat.ErrInvalidState, "the endpoint has never connected")
 	}
 	select {
 	case <-a.released:
 	case <-ctx.Done():
-		return time.Time{}, spi.Wrap(op, ctx.Err())
+		return time.Time{}, daterr.Wrap(op, ctx.Err())
 	}
 	if a.releasedAt.IsZero() {
-		return time.Time{}, spi.Refuse(op, dat.ErrAbort, "the endpoint was closed")
+		return time.Time{}, daterr.Refuse(op, dat.ErrAbort, "the endpoint was closed")
 	}
 	return a.releasedAt, nil
 }
 
 func newTerms(op string, options AcceptOptions, maxData int) (spi.Terms, error) {
 	transport := options.Transport
-	if err := spi.CheckPrivateData(op, options.PrivateData, maxData); err != nil {
+	if err := daterr.CheckPrivateData(op, options.PrivateData, maxData); err != nil {
 		return spi.Terms{}, err
 	}
-	retries, err := spi.CountOrNone(op, "Retries", transport.Retries, defaultRetries, maxRetries)
+	retries, err := daterr.CountOrNone(op, "Retries", transport.Retries, defaultRetries, maxRetries)
 	if err != nil {
 		return spi.Terms{}, err
 	}
-	rnrRetries, err := spi.CountOrNone(op, "RNRRetries", transport.RNRRetries, maxRetries, maxRetries)
+	rnrRetries, err := daterr.CountOrNone(op, "RNRRetries", transport.RNRRetries, maxRetries, maxRetries)
 	if err != nil {
 		return spi.Terms{}, err
 	}
 	if transport.AckTimeout < 0 || transport.Keepalive < 0 {
-		return spi.Terms{}, spi.Refuse(op, dat.ErrInvalidParameter, "AckTimeout or Keepalive is negative; use 0 for the default")
+		return spi.Terms{}, daterr.Refuse(op, dat.ErrInvalidParameter, "AckTimeout or Keepalive is negative; use 0 for the default")
 	}
 	terms := spi.Terms{Timeout: cmp.Or(options.Timeout, defaultTimeout), Keepalive: transport.Keepalive}
 	terms.PrivateData = slices.Clone(options.PrivateData)

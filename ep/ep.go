@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -62,7 +63,7 @@ func New(zone dat.PZ, config Config) (*EP, error) {
 	e.apply(s)
 	handle.SetInner(e, (*endpoint)(e))
 	if err := e.adapter.Tree.Join(&e.member, handle.EP, func() error { return nil }, e.destroy, s.uses...); err != nil {
-		return nil, spi.Wrap(op, err)
+		return nil, daterr.Wrap(op, err)
 	}
 	return e, nil
 }
@@ -84,7 +85,7 @@ func (e *EP) apply(s *setup) {
 // the peer or for timewait. The endpoint's queued events are removed, none comes
 // later, and all posted memory is the caller's again. It fails with
 // [dat.ErrInvalidState] while a service point or a request holds the endpoint.
-func (e *EP) Close() error { return spi.Wrap("ep.Close", e.member.Close()) }
+func (e *EP) Close() error { return daterr.Wrap("ep.Close", e.member.Close()) }
 
 func (e *EP) destroy() error {
 	e.mu.Lock()
@@ -112,7 +113,7 @@ func (e *EP) Modify(zone dat.PZ, config Config) error {
 		return err
 	}
 	if s.zone.Adapter != e.adapter {
-		return spi.Refuse(op, dat.ErrInvalidHandle, "the zone belongs to another adapter")
+		return daterr.Refuse(op, dat.ErrInvalidHandle, "the zone belongs to another adapter")
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -124,10 +125,10 @@ func (e *EP) Modify(zone dat.PZ, config Config) error {
 	e.recvs.mu.Lock()
 	defer e.recvs.mu.Unlock()
 	if !e.recvs.fits(s) {
-		return spi.Refuse(op, dat.ErrInvalidState, "the posted receives need the present zone, a receive EVD, no SRQ, and room for themselves")
+		return daterr.Refuse(op, dat.ErrInvalidState, "the posted receives need the present zone, a receive EVD, no SRQ, and room for themselves")
 	}
 	if err := e.member.Use(s.uses...); err != nil {
-		return spi.Wrap(op, err)
+		return daterr.Wrap(op, err)
 	}
 	// Close could not find them there.
 	e.purge(slices.DeleteFunc(e.setup.dispatchers(), func(d spi.Dispatcher) bool { return slices.Contains(s.dispatchers(), d) }))
@@ -169,13 +170,13 @@ func (e *EP) expect(op string, states ...dat.EPState) error {
 	state := e.currentState()
 	switch {
 	case e.closed:
-		return spi.Closed(op)
+		return daterr.Closed(op)
 	case slices.Contains(states, state):
 		return nil
 	case state == dat.StateDisconnected:
-		return spi.Refuse(op, dat.ErrInvalidState, "the endpoint is in %v; call Reset to use it again", state)
+		return daterr.Refuse(op, dat.ErrInvalidState, "the endpoint is in %v; call Reset to use it again", state)
 	}
-	return spi.Refuse(op, dat.ErrInvalidState, "the endpoint is in %v", state)
+	return daterr.Refuse(op, dat.ErrInvalidState, "the endpoint is in %v", state)
 }
 
 // Param describes an endpoint.
@@ -225,7 +226,7 @@ func (e *EP) Query() (Param, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {
-		return Param{}, spi.Closed("ep.Query")
+		return Param{}, daterr.Closed("ep.Query")
 	}
 	param := Param{Config: e.setup.Config, Zone: e.setup.zoneHandle, State: e.currentState()}
 	param.Counters.Connects, param.Counters.Disconnects = e.connects, e.disconnects
@@ -244,7 +245,7 @@ type endpoint EP
 func (inner *endpoint) Reserve(op string, adapter *spi.Adapter, state dat.EPState) (*spi.Reservation, error) {
 	e := (*EP)(inner)
 	if adapter != e.adapter {
-		return nil, spi.Refuse(op, dat.ErrInvalidHandle, "the endpoint belongs to another adapter")
+		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "the endpoint belongs to another adapter")
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -253,5 +254,5 @@ func (inner *endpoint) Reserve(op string, adapter *spi.Adapter, state dat.EPStat
 	}
 	reservation, err := spi.NewReservation(&e.member, state)
 	e.reservation = reservation
-	return reservation, spi.Wrap(op, err)
+	return reservation, daterr.Wrap(op, err)
 }

@@ -2,6 +2,7 @@ package ep
 
 import (
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
@@ -49,7 +50,7 @@ func (e *EP) PostBind(cookie dat.Cookie, flags dat.CompletionFlags, rmr dat.RMR,
 	const op = "ep.PostBind"
 	window, ok := handle.Inner[spi.Window](rmr)
 	if !ok {
-		return dat.Remote{}, spi.Refuse(op, dat.ErrInvalidHandle, "the RMR is nil")
+		return dat.Remote{}, daterr.Refuse(op, dat.ErrInvalidHandle, "the RMR is nil")
 	}
 	return e.requests.bind(op, cookie, flags, rmr, window, spi.BindRequest{Segment: segment, Privileges: privileges})
 }
@@ -78,7 +79,7 @@ func (e *EP) SetWatermarks(soft, hard int) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {
-		return spi.Closed(op)
+		return daterr.Closed(op)
 	}
 	e.setup.SoftWatermark, e.setup.HardWatermark = soft, hard
 	if e.state == dat.StateConnected || e.state == dat.StateDisconnectPending {

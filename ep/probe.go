@@ -3,7 +3,7 @@ package ep
 import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/device"
-	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/eventq"
 )
 
 // A probe is a signalled RDMA write or read of no bytes, which neither application
@@ -82,7 +82,7 @@ func (q *requestQueue) quiesce() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.refusal = dat.ErrDisconnected
-	q.home.Update(func(*spi.Events) { q.draining = true })
+	q.home.Update(func(*eventq.Queue) { q.draining = true })
 	if q.endsUnsignalled() {
 		q.sendProbe(device.OpWrite)
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/eventq"
 	"github.com/udapl/udapl/internal/spi"
 )
 
@@ -11,11 +12,11 @@ import (
 // of many endpoints as its final event comes up would search all the others' events.
 type mark struct {
 	evd  spi.Dispatcher
-	last spi.Serial
+	last eventq.Serial
 }
 
 // mark and the rest of this file need the endpoint's lock.
-func (e *EP) mark(d spi.Dispatcher, last spi.Serial) {
+func (e *EP) mark(d spi.Dispatcher, last eventq.Serial) {
 	e.marks = append(slices.DeleteFunc(e.marks, func(m mark) bool { return m.evd == d }), mark{d, last})
 }
 
@@ -28,13 +29,13 @@ func (e *EP) report(d spi.Dispatcher, event dat.Event) {
 // purge removes the events of an endpoint with no connection from some of its EVDs.
 func (e *EP) purge(evds []spi.Dispatcher) {
 	if e.watermarked {
-		e.mark(e.adapter.Async, spi.Newest) // a completion posts those, and cannot mark
+		e.mark(e.adapter.Async, eventq.Newest) // a completion posts those, and cannot mark
 	}
 	e.marks = slices.DeleteFunc(e.marks, func(m mark) bool {
 		if !slices.Contains(evds, m.evd) {
 			return false
 		}
-		m.evd.Update(func(events *spi.Events) {
+		m.evd.Update(func(events *eventq.Queue) {
 			events.Filter(m.last, func(event *dat.Event) bool { return e.spares(event, m.evd) })
 		})
 		return true

@@ -8,7 +8,9 @@ import (
 	"sync/atomic"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/eventq"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -82,7 +84,7 @@ func (q *queue) refuse(reason error) {
 
 func (q *queue) refused(op string) error {
 	if errors.Is(q.refusal, handle.ErrClosed) {
-		return spi.Closed(op)
+		return daterr.Closed(op)
 	}
 	return &dat.Error{Op: op, Code: dat.ErrInvalidState, Err: q.refusal}
 }
@@ -110,7 +112,7 @@ func (q *queue) hold(c *device.Completion) {
 }
 
 // release retires what was held.
-func (q *queue) release(sink spi.Sink, out *spi.Events) {
+func (q *queue) release(sink spi.Sink, out *eventq.Queue) {
 	q.gated = false
 	for len(q.held) > 0 {
 		q.held = q.held[sink.Retire(q.held, out):]
@@ -139,7 +141,7 @@ func (q *queue) failure(op dat.Op, status device.Status) dat.Status {
 	return mapped
 }
 
-func (q *queue) reportFailure(s *slot, status dat.Status, source dat.Handle, out *spi.Events) {
+func (q *queue) reportFailure(s *slot, status dat.Status, source dat.Handle, out *eventq.Queue) {
 	event := dat.Event{Number: dat.DTOCompletion, EP: q.ep, Op: s.op, Cookie: s.cookie, Status: status, Err: status, Source: source}
 	if s.op == dat.OpBind {
 		event.Number = dat.RMRBindCompletion
@@ -181,7 +183,7 @@ func datStatus(status device.Status) dat.Status {
 // some adapters take to mean 2 GiB. If it fails, sges comes back as it was.
 func gather(op string, zone *spi.Zone, sges []device.SGE, segments []dat.Segment, limit int, need dat.Privileges) ([]device.SGE, uint32, error) {
 	if len(segments) > limit {
-		return sges, 0, spi.Refuse(op, dat.ErrInvalidParameter, "%d segments, but the limit here is %d", len(segments), limit)
+		return sges, 0, daterr.Refuse(op, dat.ErrInvalidParameter, "%d segments, but the limit here is %d", len(segments), limit)
 	}
 	before, total := len(sges), uint64(0)
 	for i := range segments {
@@ -198,7 +200,7 @@ func gather(op string, zone *spi.Zone, sges []device.SGE, segments []dat.Segment
 		}
 	}
 	if most := zone.Adapter.Attr.MaxMessage; total > uint64(most) {
-		return sges[:before], 0, spi.Refuse(op, dat.ErrLength, "%d bytes, but one operation moves at most %d", total, most)
+		return sges[:before], 0, daterr.Refuse(op, dat.ErrLength, "%d bytes, but one operation moves at most %d", total, most)
 	}
 	return sges, uint32(total), nil
 }

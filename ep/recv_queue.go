@@ -4,7 +4,9 @@ import (
 	"slices"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/eventq"
 	"github.com/udapl/udapl/internal/spi"
 )
 
@@ -30,9 +32,9 @@ func (q *recvQueue) post(op string, receives []dat.Receive) (int, error) {
 	case q.refusal != nil:
 		return 0, q.refused(op)
 	case q.setup.SRQ != nil:
-		return 0, spi.Refuse(op, dat.ErrInvalidState, "the endpoint is on an SRQ; post receives there")
+		return 0, daterr.Refuse(op, dat.ErrInvalidState, "the endpoint is on an SRQ; post receives there")
 	case q.setup.recvEVD == nil:
-		return 0, spi.Refuse(op, dat.ErrInvalidState, "the endpoint has no EVD for receives; set Config.EVD or Config.RecvEVD")
+		return 0, daterr.Refuse(op, dat.ErrInvalidState, "the endpoint has no EVD for receives; set Config.EVD or Config.RecvEVD")
 	}
 	var err error
 	if room := q.setup.MaxRecvs - q.outstanding(); room < len(receives) {
@@ -59,7 +61,7 @@ func (q *recvQueue) post(op string, receives []dat.Receive) (int, error) {
 		if n, postErr = q.qp.PostRecv(q.wrs[firstWR:], q.sges[firstSGE:]); postErr != nil {
 			q.head.Store(head + uint32(n))
 			q.keepFirst(firstWR + n)
-			err = spi.Wrap(op, postErr)
+			err = daterr.Wrap(op, postErr)
 		}
 	}
 	for i := range uint32(n) {
@@ -107,16 +109,16 @@ func (q *recvQueue) established() {
 	q.connected, q.wrs, q.sges = true, nil, nil
 	q.mu.Unlock()
 	q.markWater()
-	q.home.Update(func(out *spi.Events) { q.release(q, out) })
+	q.home.Update(func(out *eventq.Queue) { q.release(q, out) })
 }
 
-func (q *recvQueue) Retire(batch []device.Completion, out *spi.Events) int {
+func (q *recvQueue) Retire(batch []device.Completion, out *eventq.Queue) int {
 	q.retire(&batch[0], out)
 	return 1
 }
 
 // retire ends the receive that c names.
-func (q *recvQueue) retire(c *device.Completion, out *spi.Events) {
+func (q *recvQueue) retire(c *device.Completion, out *eventq.Queue) {
 	if q.gated {
 		q.hold(c)
 		return
@@ -138,7 +140,7 @@ func (q *recvQueue) retire(c *device.Completion, out *spi.Events) {
 	q.tail.Store(place + 1)
 }
 
-func (q *recvQueue) report(s *slot, c *device.Completion, source dat.Handle, out *spi.Events) {
+func (q *recvQueue) report(s *slot, c *device.Completion, source dat.Handle, out *eventq.Queue) {
 	if c.Status != device.StatusSuccess {
 		q.reportFailure(s, q.failure(s.op, c.Status), source, out)
 		return
@@ -164,10 +166,10 @@ func (q *recvQueue) report(s *slot, c *device.Completion, source dat.Handle, out
 	}
 }
 
-func (q *recvQueue) detach(work fate) (last spi.Serial) {
+func (q *recvQueue) detach(work fate) (last eventq.Serial) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	last = q.home.Detach(q.tag, func(out *spi.Events) {
+	last = q.home.Detach(q.tag, func(out *eventq.Queue) {
 		// No connection came of it, so what was held is not delivered.
 		if srq := q.setup.SRQ; srq != nil {
 			for _, c := range q.held {
@@ -188,10 +190,10 @@ func (q *recvQueue) detach(work fate) (last spi.Serial) {
 }
 
 // flushUnattached flushes after a redirect that could not make its queue pair.
-func (q *recvQueue) flushUnattached() (last spi.Serial) {
+func (q *recvQueue) flushUnattached() (last eventq.Serial) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.home.Update(func(out *spi.Events) {
+	q.home.Update(func(out *eventq.Queue) {
 		q.flush(out)
 		last = out.Last()
 	})
@@ -199,7 +201,7 @@ func (q *recvQueue) flushUnattached() (last spi.Serial) {
 }
 
 // flush needs mu and the EVD's lock.
-func (q *recvQueue) flush(out *spi.Events) {
+func (q *recvQueue) flush(out *eventq.Queue) {
 	head := q.head.Load()
 	for place := q.tail.Load(); place != head; place++ {
 		q.reportFailure(q.at(place), dat.StatusFlushed, nil, out)
@@ -213,7 +215,7 @@ func (q *recvQueue) arrived() uint64 { return q.received.Ops + q.receivedImmedia
 
 // arrivals is arrived on a live connection. It needs the endpoint's lock.
 func (q *recvQueue) arrivals() (n uint64) {
-	q.home.Update(func(*spi.Events) { n = q.arrived() })
+	q.home.Update(func(*eventq.Queue) { n = q.arrived() })
 	return n
 }
 
@@ -229,7 +231,7 @@ func (q *recvQueue) describe(param *Param) {
 		count()
 		return
 	}
-	q.setup.recvEVD.Update(func(out *spi.Events) {
+	q.setup.recvEVD.Update(func(out *eventq.Queue) {
 		count()
 		param.UnclaimedRecvs = len(out.Find(q.isMessage))
 	})

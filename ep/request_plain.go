@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -46,7 +47,7 @@ func (q *requestQueue) postOne(op string, r *dat.Request, opcode device.Opcode) 
 	if err == nil {
 		q.posted[r.Op].add(length)
 	} else {
-		err = spi.Wrap(op, err)
+		err = daterr.Wrap(op, err)
 	}
 	q.mu.Unlock()
 	return err

@@ -5,7 +5,9 @@ import (
 	"slices"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/eventq"
 	"github.com/udapl/udapl/internal/spi"
 )
 
@@ -76,7 +78,7 @@ func (q *requestQueue) post(op string, requests []dat.Request) (int, error) {
 	n, postErr := q.submit(head, q.wrs, q.sges)
 	if postErr != nil {
 		q.uncount(head+uint32(n), head+uint32(len(q.wrs)))
-		err = spi.Wrap(op, postErr)
+		err = daterr.Wrap(op, postErr)
 	}
 	return n, err
 }
@@ -138,7 +140,7 @@ func (q *requestQueue) stage(op string, r *dat.Request, wr *device.SendWR, place
 	case r.Flags&^allFlags != 0:
 		return unknownFlags(op, r.Flags)
 	case r.Immediate != 0 && r.Op != dat.OpWriteImmediate, r.Invalidate != 0 && r.Op != dat.OpSend:
-		return spi.Refuse(op, dat.ErrInvalidParameter, "Immediate goes only with OpWriteImmediate, and Invalidate only with OpSend")
+		return daterr.Refuse(op, dat.ErrInvalidParameter, "Immediate goes only with OpWriteImmediate, and Invalidate only with OpSend")
 	case r.Op == dat.OpSend && r.Invalidate == 0:
 		wr.Opcode = device.OpSend
 	case r.Op == dat.OpWrite:
@@ -154,7 +156,7 @@ func (q *requestQueue) stage(op string, r *dat.Request, wr *device.SendWR, place
 	case err != nil:
 		return err
 	case r.Op != dat.OpSend && int64(length) > int64(r.Remote.Length):
-		return spi.Refuse(op, dat.ErrLength, "the segments hold %d bytes, but the remote buffer only %d", length, r.Remote.Length)
+		return daterr.Refuse(op, dat.ErrLength, "the segments hold %d bytes, but the remote buffer only %d", length, r.Remote.Length)
 	}
 	wr.NumSGE = uint16(len(sges) - len(q.sges))
 	s := q.at(place)
@@ -190,10 +192,10 @@ func (q *requestQueue) describeRare(op string, r *dat.Request, wr *device.SendWR
 		wr.Opcode, wr.CompareAdd, wr.Swap, need = device.OpCompareSwap, r.Compare, r.Operand, dat.LocalWrite
 		err = checkAtomic(op, adapter, r)
 	default:
-		err = spi.Refuse(op, dat.ErrInvalidParameter, "%v is not an operation that a Request can ask for", r.Op)
+		err = daterr.Refuse(op, dat.ErrInvalidParameter, "%v is not an operation that a Request can ask for", r.Op)
 	}
 	if err == nil && !q.canRead {
-		err = spi.Refuse(op, dat.ErrInvalidState, "this connection allows no RDMA reads or atomics; raise MaxReadsOut here and MaxReadsIn at the peer")
+		err = daterr.Refuse(op, dat.ErrInvalidState, "this connection allows no RDMA reads or atomics; raise MaxReadsOut here and MaxReadsIn at the peer")
 	}
 	return need, limit, err
 }
@@ -203,7 +205,7 @@ func checkAtomic(op string, adapter *spi.Adapter, r *dat.Request) error {
 		return err
 	}
 	if len(r.Segments) != 1 || r.Segments[0].Length != atomicSize || r.Remote.Addr%atomicSize != 0 {
-		return spi.Refuse(op, dat.ErrInvalidParameter, "an atomic needs one segment of 8 bytes, and a remote address that is a multiple of 8")
+		return daterr.Refuse(op, dat.ErrInvalidParameter, "an atomic needs one segment of 8 bytes, and a remote address that is a multiple of 8")
 	}
 	return nil
 }
@@ -211,7 +213,7 @@ func checkAtomic(op string, adapter *spi.Adapter, r *dat.Request) error {
 const allFlags = dat.CompletionSuppress | dat.CompletionSolicitedWait | dat.CompletionUnsignalled | dat.CompletionBarrierFence
 
 func unknownFlags(op string, flags dat.CompletionFlags) error {
-	return spi.Refuse(op, dat.ErrInvalidParameter, "unknown flags %v", flags&^allFlags)
+	return daterr.Refuse(op, dat.ErrInvalidParameter, "unknown flags %v", flags&^allFlags)
 }
 
 // signal translates flags. Queues complete in order, so one completion in every
@@ -239,7 +241,7 @@ func (q *requestQueue) describe(param *Param) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.link != nil {
-		q.home.Update(func(*spi.Events) {
+		q.home.Update(func(*eventq.Queue) {
 			for place := q.tail.Load(); place != q.head.Load(); place++ {
 				if q.at(place).flags&hidden == 0 {
 					param.PendingRequests++

@@ -3,18 +3,18 @@ package ep
 import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/device"
-	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/eventq"
 )
 
 // This file empties the request queue, under the EVD's lock.
 
 func (q *requestQueue) ungate() {
-	q.home.Update(func(out *spi.Events) { q.release(q, out) })
+	q.home.Update(func(out *eventq.Queue) { q.release(q, out) })
 }
 
 // Retire takes in one pass the usual run: successes, in order, that each give an
 // event and wake a waiter.
-func (q *requestQueue) Retire(batch []device.Completion, out *spi.Events) (n int) {
+func (q *requestQueue) Retire(batch []device.Completion, out *eventq.Queue) (n int) {
 	tail := q.tail.Load()
 	if len(batch) > 1 && !q.gated && !q.draining {
 		room := out.Room()
@@ -44,7 +44,7 @@ func (q *requestQueue) fill(event *dat.Event, s *slot) {
 }
 
 // retire ends the request that c names, and every one before it.
-func (q *requestQueue) retire(c *device.Completion, out *spi.Events) {
+func (q *requestQueue) retire(c *device.Completion, out *eventq.Queue) {
 	if q.gated {
 		q.held = append(q.held, *c)
 		return
@@ -73,14 +73,14 @@ func (q *requestQueue) retire(c *device.Completion, out *spi.Events) {
 
 // passOver ends a request that the device said nothing about. That is how an
 // unsignalled one succeeds, so it is reported only if an earlier one failed.
-func (q *requestQueue) passOver(s *slot, out *spi.Events) {
+func (q *requestQueue) passOver(s *slot, out *eventq.Queue) {
 	if s.flags&suppressed == 0 || s.op == dat.OpBind || q.failed {
 		q.failed = true
 		q.abandon(s, dat.StatusFlushed, out)
 	}
 }
 
-func (q *requestQueue) abandon(s *slot, status dat.Status, out *spi.Events) {
+func (q *requestQueue) abandon(s *slot, status dat.Status, out *eventq.Queue) {
 	switch {
 	case s.flags&hidden != 0:
 	case s.op == dat.OpBind:
@@ -91,13 +91,13 @@ func (q *requestQueue) abandon(s *slot, status dat.Status, out *spi.Events) {
 }
 
 // detach always flushes: before a connection the queue has nothing to keep.
-func (q *requestQueue) detach() (last spi.Serial) {
+func (q *requestQueue) detach() (last eventq.Serial) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.probe.demanding {
 		q.home.Demand(-1)
 	}
-	last = q.home.Detach(q.tag, func(out *spi.Events) {
+	last = q.home.Detach(q.tag, func(out *eventq.Queue) {
 		head := q.head.Load()
 		for place := q.tail.Load(); place != head; place++ {
 			q.passOver(q.at(place), out)

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
@@ -55,17 +56,17 @@ func NewSRQ(zone dat.PZ, config SRQConfig) (*SRQ, error) {
 	const op = "ep.NewSRQ"
 	inner, ok := handle.Inner[*spi.Zone](zone)
 	if !ok {
-		return nil, spi.Refuse(op, dat.ErrInvalidHandle, "the zone is nil")
+		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "the zone is nil")
 	}
 	adapter := inner.Adapter
 	if adapter.Attr.MaxSRQ == 0 {
-		return nil, spi.Refuse(op, dat.ErrModelNotSupported, "device %s has no shared receive queues", adapter.Attr.Name)
+		return nil, daterr.Refuse(op, dat.ErrModelNotSupported, "device %s has no shared receive queues", adapter.Attr.Name)
 	}
 	var err error
-	if config.MaxRecvs, err = spi.Count(op, "MaxRecvs", config.MaxRecvs, defaultSRQDepth, spi.MaxSRQDepth(adapter.Attr)); err != nil {
+	if config.MaxRecvs, err = daterr.Count(op, "MaxRecvs", config.MaxRecvs, defaultSRQDepth, spi.MaxSRQDepth(adapter.Attr)); err != nil {
 		return nil, err
 	}
-	if config.MaxRecvSegments, err = spi.Count(op, "MaxRecvSegments", config.MaxRecvSegments, defaultSegments, adapter.Attr.MaxSRQSGE); err != nil {
+	if config.MaxRecvSegments, err = daterr.Count(op, "MaxRecvSegments", config.MaxRecvSegments, defaultSegments, adapter.Attr.MaxSRQSGE); err != nil {
 		return nil, err
 	}
 	s := &SRQ{zoneHandle: zone, zone: inner, config: config}
@@ -76,7 +77,7 @@ func NewSRQ(zone dat.PZ, config SRQConfig) (*SRQ, error) {
 		return err
 	}
 	if err := adapter.Tree.Join(&s.member, handle.SRQ, build, s.destroy, &inner.Member); err != nil {
-		return nil, spi.Wrap(op, err)
+		return nil, daterr.Wrap(op, err)
 	}
 	return s, nil
 }
@@ -84,7 +85,7 @@ func NewSRQ(zone dat.PZ, config SRQConfig) (*SRQ, error) {
 // Close frees the queue. The receives that it holds get no completion, and their
 // memory is the caller's again. It fails with [dat.ErrInvalidState] while an
 // endpoint uses the queue.
-func (s *SRQ) Close() error { return spi.Wrap("ep.SRQ.Close", s.member.Close()) }
+func (s *SRQ) Close() error { return daterr.Wrap("ep.SRQ.Close", s.member.Close()) }
 
 func (s *SRQ) destroy() error {
 	adapter := s.zone.Adapter
@@ -114,7 +115,7 @@ func (s *SRQ) post(op string, receives []dat.Receive) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		return 0, spi.Closed(op)
+		return 0, daterr.Closed(op)
 	}
 	var err error
 	if room := s.config.MaxRecvs - s.outstanding(); room < len(receives) {
@@ -137,7 +138,7 @@ func (s *SRQ) post(op string, receives []dat.Receive) (int, error) {
 		for _, wr := range s.wrs[n:] {
 			s.vacate(wr.ID)
 		}
-		err = spi.Wrap(op, postErr)
+		err = daterr.Wrap(op, postErr)
 	}
 	return n, err
 }
@@ -194,19 +195,19 @@ func (s *SRQ) Resize(maxRecvs int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		return spi.Closed(op)
+		return daterr.Closed(op)
 	}
 	if err := adapter.Require(op, device.CapSRQResize, "way to resize an SRQ"); err != nil {
 		return err
 	}
 	if limit := spi.MaxSRQDepth(adapter.Attr); maxRecvs < 1 || maxRecvs > limit {
-		return spi.Refuse(op, dat.ErrInvalidParameter, "the size is %d; use 1 to %d", maxRecvs, limit)
+		return daterr.Refuse(op, dat.ErrInvalidParameter, "the size is %d; use 1 to %d", maxRecvs, limit)
 	}
 	if need := max(s.outstanding(), s.lowWatermark); maxRecvs < need {
-		return spi.Refuse(op, dat.ErrInvalidState, "the outstanding receives and the low watermark need a size of %d", need)
+		return daterr.Refuse(op, dat.ErrInvalidState, "the outstanding receives and the low watermark need a size of %d", need)
 	}
 	if err := s.device.Resize(maxRecvs); err != nil {
-		return spi.Wrap(op, err)
+		return daterr.Wrap(op, err)
 	}
 	s.config.MaxRecvs = maxRecvs
 	return nil
@@ -220,12 +221,12 @@ func (s *SRQ) SetLowWatermark(level int) error {
 	defer s.mu.Unlock()
 	switch {
 	case s.closed:
-		return spi.Closed(op)
+		return daterr.Closed(op)
 	case level < 0 || level > s.config.MaxRecvs:
-		return spi.Refuse(op, dat.ErrInvalidParameter, "the level is %d; use 0 to MaxRecvs, which is %d", level, s.config.MaxRecvs)
+		return daterr.Refuse(op, dat.ErrInvalidParameter, "the level is %d; use 0 to MaxRecvs, which is %d", level, s.config.MaxRecvs)
 	}
 	if err := s.device.SetLimit(level); err != nil {
-		return spi.Wrap(op, err)
+		return daterr.Wrap(op, err)
 	}
 	s.lowWatermark = level
 	return nil
@@ -247,7 +248,7 @@ func (s *SRQ) Query() (SRQParam, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		return SRQParam{}, spi.Closed("ep.SRQ.Query")
+		return SRQParam{}, daterr.Closed("ep.SRQ.Query")
 	}
 	return SRQParam{SRQConfig: s.config, Zone: s.zoneHandle, LowWatermark: s.lowWatermark, PendingRecvs: s.outstanding()}, nil
 }

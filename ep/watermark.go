@@ -5,14 +5,14 @@ import (
 	"slices"
 
 	"github.com/udapl/udapl/dat"
-	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/eventq"
 )
 
 // watermarks limit the messages of one connection that wait in the EVD.
 type watermarks struct {
 	set        bool
 	soft, hard int // soft is cleared once it has been reported
-	unclaimed  []spi.Serial
+	unclaimed  []eventq.Serial
 }
 
 // markWater puts the endpoint's watermarks into effect on a live connection. It
@@ -24,7 +24,7 @@ func (q *recvQueue) markWater() {
 		return
 	}
 	q.ep.watermarked = q.ep.watermarked || soft > 0
-	q.home.Update(func(out *spi.Events) {
+	q.home.Update(func(out *eventq.Queue) {
 		q.water = watermarks{set: set, soft: soft, hard: hard, unclaimed: out.Find(q.isMessage)}
 		q.checkWater(out)
 	})
@@ -37,7 +37,7 @@ func (q *recvQueue) markWater() {
 	}
 }
 
-func (q *recvQueue) checkWater(out *spi.Events) {
+func (q *recvQueue) checkWater(out *eventq.Queue) {
 	w := &q.water
 	claimed := 0
 	for claimed < len(w.unclaimed) && out.Gone(w.unclaimed[claimed]) {

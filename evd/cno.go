@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -41,18 +42,18 @@ func NewCNO(adapter dat.IA, config CNOConfig) (*CNO, error) {
 	const op = "evd.NewCNO"
 	inner, ok := handle.Inner[*spi.Adapter](adapter)
 	if !ok {
-		return nil, spi.Refuse(op, dat.ErrInvalidHandle, "the adapter is nil")
+		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "the adapter is nil")
 	}
 	c := &CNO{adapter: inner, ready: make(chan struct{}, 1), agent: config.Agent}
 	if err := inner.Tree.Join(&c.member, handle.CNO, func() error { return nil }, c.destroy); err != nil {
-		return nil, spi.Wrap(op, err)
+		return nil, daterr.Wrap(op, err)
 	}
 	return c, nil
 }
 
 // Close frees the CNO; waiters get [dat.ErrAbort]. It fails with
 // [dat.ErrInvalidState] while an EVD is attached.
-func (c *CNO) Close() error { return spi.Wrap("evd.CNO.Close", c.member.Close()) }
+func (c *CNO) Close() error { return daterr.Wrap("evd.CNO.Close", c.member.Close()) }
 
 func (c *CNO) destroy() error {
 	c.mu.Lock()
@@ -74,7 +75,7 @@ func (c *CNO) Triggered() (*EVD, error) {
 	defer c.mu.Unlock()
 	switch {
 	case c.closed:
-		return nil, spi.Closed("evd.CNO.Triggered")
+		return nil, daterr.Closed("evd.CNO.Triggered")
 	case len(c.triggered) == 0:
 		return nil, dat.ErrQueueEmpty
 	}
@@ -89,7 +90,7 @@ func (c *CNO) Triggered() (*EVD, error) {
 func (c *CNO) Wait(ctx context.Context) (*EVD, error) {
 	const op = "evd.CNO.Wait"
 	if c.member.Closed() {
-		return nil, spi.Closed(op)
+		return nil, daterr.Closed(op)
 	}
 	for ctx.Err() == nil {
 		e, err := c.Triggered()
@@ -97,7 +98,7 @@ func (c *CNO) Wait(ctx context.Context) (*EVD, error) {
 			return e, nil
 		}
 		if !errors.Is(err, dat.ErrQueueEmpty) {
-			return nil, spi.Refuse(op, dat.ErrAbort, "the CNO was closed")
+			return nil, daterr.Refuse(op, dat.ErrAbort, "the CNO was closed")
 		}
 		select {
 		case <-c.ready:
@@ -107,7 +108,7 @@ func (c *CNO) Wait(ctx context.Context) (*EVD, error) {
 			c.reannounce()
 		}
 	}
-	return nil, spi.Wrap(op, ctx.Err())
+	return nil, daterr.Wrap(op, ctx.Err())
 }
 
 // SetAgent has agent called in a goroutine of its own, with an EVD that has
@@ -117,7 +118,7 @@ func (c *CNO) SetAgent(agent func(*EVD)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
-		return spi.Closed("evd.CNO.SetAgent")
+		return daterr.Closed("evd.CNO.SetAgent")
 	}
 	c.agent = agent
 	c.announce()
@@ -137,7 +138,7 @@ func (c *CNO) Query() (CNOParam, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
-		return CNOParam{}, spi.Closed("evd.CNO.Query")
+		return CNOParam{}, daterr.Closed("evd.CNO.Query")
 	}
 	return CNOParam{CNOConfig: CNOConfig{Agent: c.agent}, Triggered: len(c.triggered)}, nil
 }
@@ -148,7 +149,7 @@ func (c *CNO) members(op string, adapter *spi.Adapter) ([]*handle.Member, error)
 	case c == nil:
 		return nil, nil
 	case c.adapter != adapter:
-		return nil, spi.Refuse(op, dat.ErrInvalidHandle, "the CNO belongs to another adapter")
+		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "the CNO belongs to another adapter")
 	}
 	return []*handle.Member{&c.member}, nil
 }

@@ -2,7 +2,7 @@ package evd
 
 import (
 	"github.com/udapl/udapl/dat"
-	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/daterr"
 )
 
 const opDequeue = "evd.Dequeue"
@@ -23,7 +23,7 @@ func (e *EVD) Dequeue() (event dat.Event, err error) {
 // stored, which is at least one unless it fails.
 func (e *EVD) DequeueBatch(events []dat.Event) (n int, err error) {
 	if len(events) == 0 {
-		return 0, spi.Refuse(opDequeue, dat.ErrInvalidParameter, "the slice has no room for an event")
+		return 0, daterr.Refuse(opDequeue, dat.ErrInvalidParameter, "the slice has no room for an event")
 	}
 	e.mu.Lock()
 	if err = e.refill(); err == nil {
@@ -37,7 +37,7 @@ func (e *EVD) DequeueBatch(events []dat.Event) (n int, err error) {
 // refill fails unless there is an event to take.
 func (e *EVD) refill() error {
 	if e.closed {
-		return spi.Closed(opDequeue)
+		return daterr.Closed(opDequeue)
 	}
 	e.counters.Dequeues++
 	if e.events.Len() == 0 && e.cq != nil {

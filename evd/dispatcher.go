@@ -5,6 +5,7 @@ import (
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/eventq"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -25,15 +26,15 @@ func (d *dispatcher) Length() int {
 	return d.length
 }
 
-func (d *dispatcher) Post(event dat.Event) (serial spi.Serial) {
-	d.Update(func(events *spi.Events) {
+func (d *dispatcher) Post(event dat.Event) (serial eventq.Serial) {
+	d.Update(func(events *eventq.Queue) {
 		(*EVD)(d).add(event)
 		serial = events.Last()
 	})
 	return serial
 }
 
-func (d *dispatcher) Update(change func(*spi.Events)) {
+func (d *dispatcher) Update(change func(*eventq.Queue)) {
 	e := (*EVD)(d)
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -63,12 +64,12 @@ func (d *dispatcher) CQ() (device.CQ, error) {
 func (d *dispatcher) Attach(sink spi.Sink, shared device.QP) (tag spi.Tag) {
 	// Update drains first, so that nothing left by an earlier queue pair of the
 	// same number reaches this sink.
-	d.Update(func(*spi.Events) { tag = d.routes.add(sink, shared) })
+	d.Update(func(*eventq.Queue) { tag = d.routes.add(sink, shared) })
 	return tag
 }
 
-func (d *dispatcher) Detach(tag spi.Tag, last func(*spi.Events)) (newest spi.Serial) {
-	d.Update(func(events *spi.Events) {
+func (d *dispatcher) Detach(tag spi.Tag, last func(*eventq.Queue)) (newest eventq.Serial) {
+	d.Update(func(events *eventq.Queue) {
 		d.routes.remove(tag)
 		last(events)
 		newest = events.Last()

@@ -13,7 +13,9 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/eventq"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -69,7 +71,7 @@ type EVD struct {
 	mu         sync.Mutex
 	changed    sync.Cond // the waiter left the CQ or its wait, or the pump ended
 	closed     bool
-	events     spi.Events
+	events     eventq.Queue
 	length     int
 	overflowed bool // and reported, until the queue is within its length again
 	counters   Counters
@@ -97,16 +99,16 @@ func New(adapter dat.IA, config Config) (*EVD, error) {
 	const op = "evd.New"
 	inner, ok := handle.Inner[*spi.Adapter](adapter)
 	if !ok {
-		return nil, spi.Refuse(op, dat.ErrInvalidHandle, "the adapter is nil")
+		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "the adapter is nil")
 	}
-	length, err := spi.Count(op, "Length", config.Length, defaultLength, MaxLength)
+	length, err := daterr.Count(op, "Length", config.Length, defaultLength, MaxLength)
 	switch {
 	case err != nil:
 		return nil, err
 	case config.Streams&^dat.AllStreams != 0:
-		return nil, spi.Refuse(op, dat.ErrInvalidParameter, "unknown streams %v", config.Streams&^dat.AllStreams)
+		return nil, daterr.Refuse(op, dat.ErrInvalidParameter, "unknown streams %v", config.Streams&^dat.AllStreams)
 	case config.Spin < 0:
-		return nil, spi.Refuse(op, dat.ErrInvalidParameter, "Spin is negative")
+		return nil, daterr.Refuse(op, dat.ErrInvalidParameter, "Spin is negative")
 	case config.Streams == 0:
 		config.Streams = dat.AllStreams
 	}
@@ -128,7 +130,7 @@ func New(adapter dat.IA, config Config) (*EVD, error) {
 	handle.SetInner(e, (*dispatcher)(e))
 	e.member.BeforeClear = e.abort
 	if err := inner.Tree.Join(&e.member, handle.EVD, func() error { return nil }, e.destroy, uses...); err != nil {
-		return nil, spi.Wrap(op, err)
+		return nil, daterr.Wrap(op, err)
 	}
 	return e, nil
 }
@@ -139,9 +141,9 @@ func New(adapter dat.IA, config Config) (*EVD, error) {
 func (e *EVD) Close() error {
 	const op = "evd.Close"
 	if !e.member.Closed() && e.adapter != nil && e.adapter.Async == (*dispatcher)(e) {
-		return spi.Refuse(op, dat.ErrInvalidState, "the asynchronous EVD closes only with its adapter")
+		return daterr.Refuse(op, dat.ErrInvalidState, "the asynchronous EVD closes only with its adapter")
 	}
-	return spi.Wrap(op, e.member.Close())
+	return daterr.Wrap(op, e.member.Close())
 }
 
 // abort ends waits and keeps the queue empty from now on. An adapter's close does
@@ -222,12 +224,12 @@ func (e *EVD) Query() (param Param, err error) {
 func (e *EVD) Resize(length int) error {
 	const op = "evd.Resize"
 	if length < 1 || length > MaxLength {
-		return spi.Refuse(op, dat.ErrInvalidParameter, "length is %d; use 1 to %d", length, MaxLength)
+		return daterr.Refuse(op, dat.ErrInvalidParameter, "length is %d; use 1 to %d", length, MaxLength)
 	}
 	return e.modify(op, func() error {
 		e.drain()
 		if need := max(e.events.Len(), e.waiter.threshold); need > length {
-			return spi.Refuse(op, dat.ErrInvalidState, "%d events are queued or awaited, more than the new length of %d", need, length)
+			return daterr.Refuse(op, dat.ErrInvalidState, "%d events are queued or awaited, more than the new length of %d", need, length)
 		}
 		e.length = length
 		return nil
@@ -240,7 +242,7 @@ func (e *EVD) PostSoftware(cookie dat.Cookie) error {
 	const op = "evd.PostSoftware"
 	return e.modify(op, func() error {
 		if e.streams&dat.StreamSoftware == 0 {
-			return spi.Refuse(op, dat.ErrInvalidParameter, "the EVD must be made with %v", dat.StreamSoftware)
+			return daterr.Refuse(op, dat.ErrInvalidParameter, "the EVD must be made with %v", dat.StreamSoftware)
 		}
 		if e.drain(); e.events.Len() >= e.length {
 			return dat.ErrQueueFull
@@ -282,7 +284,7 @@ func (e *EVD) SetCNO(cno *CNO) error {
 		// Leave the old CNO's list first: it can be closed as soon as it is let go.
 		e.setTriggered(false)
 		if err := e.member.Use(uses...); err != nil {
-			return spi.Wrap(op, err)
+			return daterr.Wrap(op, err)
 		}
 		e.cno = cno
 		e.steerPump()
@@ -295,7 +297,7 @@ func (e *EVD) modify(op string, change func() error) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {
-		return spi.Closed(op)
+		return daterr.Closed(op)
 	}
 	defer e.settle()
 	return change()

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/dat"
-	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/daterr"
 )
 
 const opWait = "evd.Wait"
@@ -58,13 +58,13 @@ func (e *EVD) WaitBatch(ctx context.Context, events []dat.Event, threshold int) 
 	defer e.mu.Unlock()
 	switch {
 	case e.closed:
-		return 0, spi.Closed(opWait)
+		return 0, daterr.Closed(opWait)
 	case len(events) == 0:
-		return 0, spi.Refuse(opWait, dat.ErrInvalidParameter, "the slice has no room for an event")
+		return 0, daterr.Refuse(opWait, dat.ErrInvalidParameter, "the slice has no room for an event")
 	case threshold < 1 || threshold > e.length:
-		return 0, spi.Refuse(opWait, dat.ErrInvalidParameter, "threshold is %d; use 1 to the EVD's length of %d", threshold, e.length)
+		return 0, daterr.Refuse(opWait, dat.ErrInvalidParameter, "threshold is %d; use 1 to the EVD's length of %d", threshold, e.length)
 	case e.waiter.present:
-		return 0, spi.Refuse(opWait, dat.ErrInvalidState, "another goroutine is waiting, and an EVD has one waiter at a time")
+		return 0, daterr.Refuse(opWait, dat.ErrInvalidState, "another goroutine is waiting, and an EVD has one waiter at a time")
 	}
 	e.counters.Waits++
 	e.waiter.present, e.waiter.threshold, e.waiter.evicted = true, threshold, e.unwaitable
@@ -122,12 +122,12 @@ func (e *EVD) satisfied() bool {
 func (e *EVD) interruption(ctx context.Context) error {
 	switch {
 	case e.closed:
-		return spi.Refuse(opWait, dat.ErrAbort, "the EVD was closed")
+		return daterr.Refuse(opWait, dat.ErrAbort, "the EVD was closed")
 	case e.waiter.evicted:
-		return spi.Refuse(opWait, dat.ErrInvalidState, "the EVD is not waitable")
+		return daterr.Refuse(opWait, dat.ErrInvalidState, "the EVD is not waitable")
 	}
 	if err := ctx.Err(); err != nil {
-		return spi.Wrap(opWait, err)
+		return daterr.Wrap(opWait, err)
 	}
 	return nil
 }

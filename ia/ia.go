@@ -13,6 +13,7 @@ import (
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/evd"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
@@ -45,7 +46,7 @@ func start(name string, dev device.Device, config Config) (*IA, error) {
 
 	provider, _ := handle.Inner[spi.Provider](config.Provider) // resolve has checked it
 	if a.inner.CM, err = provider.Start(dev, config.Logger, a.report); err != nil {
-		return nil, spi.Refuse(opOpen, dat.ErrInvalidParameter, "%w", errors.Join(err, dev.Close()))
+		return nil, daterr.Refuse(opOpen, dat.ErrInvalidParameter, "%w", errors.Join(err, dev.Close()))
 	}
 	return a, nil
 }
@@ -101,7 +102,7 @@ func (a *IA) CloseGraceful() error {
 
 func (a *IA) close(op string, maxOpen int) error {
 	if err := a.inner.Tree.Seal(maxOpen); err != nil {
-		return spi.Wrap(op, err)
+		return daterr.Wrap(op, err)
 	}
-	return spi.Wrap(op, errors.Join(a.inner.Tree.Clear(), a.inner.CM.Close()))
+	return daterr.Wrap(op, errors.Join(a.inner.Tree.Clear(), a.inner.CM.Close()))
 }

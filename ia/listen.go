@@ -9,6 +9,7 @@ import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
 	"github.com/udapl/udapl/evd"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -59,7 +60,7 @@ func (a *IA) Listen(qualifier dat.Qualifier, events *evd.EVD, options ListenOpti
 	if err != nil {
 		return nil, err
 	}
-	if options.Backlog, err = spi.Count(opListen, "Backlog", options.Backlog, requests.Length(), math.MaxInt32); err != nil {
+	if options.Backlog, err = daterr.Count(opListen, "Backlog", options.Backlog, requests.Length(), math.MaxInt32); err != nil {
 		return nil, err
 	}
 	if options.Template != nil {
@@ -69,7 +70,7 @@ func (a *IA) Listen(qualifier dat.Qualifier, events *evd.EVD, options ListenOpti
 	}
 	s := &ServicePoint{adapter: a, evd: events, requests: requests, options: options, qualifier: qualifier}
 	if err := a.inner.Tree.Join(&s.member, handle.ServicePoint, s.listen, s.destroy, requests.Member()); err != nil {
-		return nil, spi.Wrap(opListen, err)
+		return nil, daterr.Wrap(opListen, err)
 	}
 	return s, nil
 }
@@ -80,9 +81,9 @@ func (a *IA) checkTemplate(options ListenOptions) (*Template, error) {
 	template := *options.Template
 	switch {
 	case options.Reserved != nil:
-		return nil, spi.Refuse(opListen, dat.ErrInvalidParameter, "Reserved and Template are both set; choose one")
+		return nil, daterr.Refuse(opListen, dat.ErrInvalidParameter, "Reserved and Template are both set; choose one")
 	case template.Zone == nil || template.Zone.adapter != a:
-		return nil, spi.Refuse(opListen, dat.ErrInvalidHandle, "the template's zone is nil or belongs to another adapter")
+		return nil, daterr.Refuse(opListen, dat.ErrInvalidHandle, "the template's zone is nil or belongs to another adapter")
 	}
 	trial, err := ep.New(template.Zone, template.Config)
 	if err != nil {
@@ -101,7 +102,7 @@ func (s *ServicePoint) listen() (err error) {
 	if err != nil {
 		s.reserved.End()
 		if errors.Is(err, syscall.EACCES) || errors.Is(err, syscall.EADDRNOTAVAIL) {
-			return spi.Refuse(opListen, dat.ErrQualifierUnavailable, "%w", err)
+			return daterr.Refuse(opListen, dat.ErrQualifierUnavailable, "%w", err)
 		}
 		return err
 	}
@@ -114,14 +115,14 @@ func (s *ServicePoint) listen() (err error) {
 func (s *ServicePoint) reserve(endpoint *ep.EP, state dat.EPState) (*spi.Reservation, error) {
 	inner, ok := handle.Inner[spi.Endpoint](endpoint)
 	if !ok {
-		return nil, spi.Refuse(opListen, dat.ErrInvalidHandle, "the endpoint was not made by ep.New")
+		return nil, daterr.Refuse(opListen, dat.ErrInvalidHandle, "the endpoint was not made by ep.New")
 	}
 	return inner.Reserve(opListen, &s.adapter.inner, state)
 }
 
 // Close stops listening. Unanswered requests are rejected, their queued events are
 // removed, and none comes later. Accepted connections go on.
-func (s *ServicePoint) Close() error { return spi.Wrap("ia.ServicePoint.Close", s.member.Close()) }
+func (s *ServicePoint) Close() error { return daterr.Wrap("ia.ServicePoint.Close", s.member.Close()) }
 
 func (s *ServicePoint) destroy() error {
 	s.listener.Close()
@@ -149,7 +150,7 @@ type ServicePointParam struct {
 // Query describes the service point.
 func (s *ServicePoint) Query() (ServicePointParam, error) {
 	if s.member.Closed() {
-		return ServicePointParam{}, spi.Closed("ia.ServicePoint.Query")
+		return ServicePointParam{}, daterr.Closed("ia.ServicePoint.Query")
 	}
 	param := ServicePointParam{ListenOptions: s.options, Qualifier: s.qualifier, EVD: s.evd}
 	if template := s.options.Template; template != nil {

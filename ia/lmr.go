@@ -2,6 +2,7 @@ package ia
 
 import (
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
@@ -35,7 +36,7 @@ func (z *PZ) Register(buf []byte, privileges dat.Privileges) (*LMR, error) {
 	const op = "ia.PZ.Register"
 	adapter := z.inner.Adapter
 	if len(buf) == 0 || uint64(len(buf)) > adapter.Attr.MaxMRSize {
-		return nil, spi.Refuse(op, dat.ErrInvalidParameter, "the slice has %d bytes; a region has 1 to %d", len(buf), adapter.Attr.MaxMRSize)
+		return nil, daterr.Refuse(op, dat.ErrInvalidParameter, "the slice has %d bytes; a region has 1 to %d", len(buf), adapter.Attr.MaxMRSize)
 	}
 	if privileges&dat.ReadTarget != 0 {
 		privileges = privileges&^dat.ReadTarget | adapter.ReadTarget()
@@ -62,7 +63,7 @@ func (z *PZ) Register(buf []byte, privileges dat.Privileges) (*LMR, error) {
 		return nil
 	}
 	if err := adapter.Tree.Join(&region.Member, handle.LMR, build, func() error { return region.MR.Deregister() }, &z.inner.Member); err != nil {
-		return nil, spi.Wrap(op, err)
+		return nil, daterr.Wrap(op, err)
 	}
 	return m, nil
 }
@@ -70,7 +71,7 @@ func (z *PZ) Register(buf []byte, privileges dat.Privileges) (*LMR, error) {
 // deviceAccess checks privileges, and returns the remote ones as the device's.
 func deviceAccess(op string, adapter *spi.Adapter, privileges, allowed dat.Privileges) (access device.Access, err error) {
 	if extra := privileges &^ allowed; extra != 0 {
-		return 0, spi.Refuse(op, dat.ErrInvalidParameter, "%v cannot be granted here", extra)
+		return 0, daterr.Refuse(op, dat.ErrInvalidParameter, "%v cannot be granted here", extra)
 	}
 	if privileges&dat.RemoteRead != 0 {
 		access |= device.AccessRemoteRead
@@ -88,7 +89,7 @@ func deviceAccess(op string, adapter *spi.Adapter, privileges, allowed dat.Privi
 // Close deregisters the region. Once it returns, neither the device nor a peer can
 // touch the slice, and an operation that still needs it fails and breaks its
 // connection. Close fails with [dat.ErrInvalidState] while an RMR is bound to it.
-func (m *LMR) Close() error { return spi.Wrap("ia.LMR.Close", m.inner.Close()) }
+func (m *LMR) Close() error { return daterr.Wrap("ia.LMR.Close", m.inner.Close()) }
 
 // Bytes returns the slice that was registered.
 func (m *LMR) Bytes() []byte { return m.buf }
@@ -117,7 +118,7 @@ type LMRParam struct {
 // Query describes the region.
 func (m *LMR) Query() (LMRParam, error) {
 	if m.inner.Closed() {
-		return LMRParam{}, spi.Closed("ia.LMR.Query")
+		return LMRParam{}, daterr.Closed("ia.LMR.Query")
 	}
 	return LMRParam{Zone: m.zone, Privileges: m.inner.Privileges, Remote: m.Remote()}, nil
 }
@@ -128,7 +129,7 @@ func (m *LMR) Query() (LMRParam, error) {
 func (z *PZ) Sync(segments ...dat.Segment) error {
 	const op = "ia.PZ.Sync"
 	if z.inner.Closed() {
-		return spi.Closed(op)
+		return daterr.Closed(op)
 	}
 	for i := range segments {
 		if _, err := z.inner.Locate(op, &segments[i], 0); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/evd"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/device/soft"
 	"github.com/udapl/udapl/internal/device/verbs"
@@ -72,18 +73,18 @@ type SoftConfig struct {
 func Open(name string, config Config) (*IA, error) {
 	config, err := config.resolve()
 	if err != nil {
-		return nil, spi.Refuse(opOpen, dat.ErrInvalidParameter, "%w", err)
+		return nil, daterr.Refuse(opOpen, dat.ErrInvalidParameter, "%w", err)
 	}
 	target, err := registry.Resolve(name)
 	if errors.Is(err, registry.ErrUnknown) {
-		return nil, spi.Refuse(opOpen, dat.ErrProviderNotFound, "%w", err)
+		return nil, daterr.Refuse(opOpen, dat.ErrProviderNotFound, "%w", err)
 	}
 	var dev device.Device
 	if err == nil {
 		dev, err = openDevice(target, config)
 	}
 	if err != nil {
-		return nil, spi.Refuse(opOpen, dat.ErrInvalidAddress, "%w", err)
+		return nil, daterr.Refuse(opOpen, dat.ErrInvalidAddress, "%w", err)
 	}
 	return start(target.Name, dev, config)
 }

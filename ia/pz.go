@@ -2,6 +2,7 @@ package ia
 
 import (
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -25,7 +26,7 @@ func (a *IA) NewPZ() (*PZ, error) {
 		return err
 	}
 	if err := a.inner.Tree.Join(&z.inner.Member, handle.PZ, build, func() error { return z.inner.PD.Dealloc() }); err != nil {
-		return nil, spi.Wrap("ia.NewPZ", err)
+		return nil, daterr.Wrap("ia.NewPZ", err)
 	}
 	return z, nil
 }
@@ -35,4 +36,4 @@ func (z *PZ) Adapter() dat.IA { return z.adapter }
 
 // Close frees the zone. It fails with [dat.ErrInvalidState] while memory, an
 // endpoint or an SRQ is in it.
-func (z *PZ) Close() error { return spi.Wrap("ia.PZ.Close", z.inner.Close()) }
+func (z *PZ) Close() error { return daterr.Wrap("ia.PZ.Close", z.inner.Close()) }

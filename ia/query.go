@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"sync/atomic"
 
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
@@ -127,7 +128,7 @@ func (a *IA) Attributes() Attributes {
 func (a *IA) Query() (Param, error) {
 	tree := &a.inner.Tree
 	if tree.Sealed() {
-		return Param{}, spi.Closed("ia.Query")
+		return Param{}, daterr.Closed("ia.Query")
 	}
 	census := func(kind handle.Kind) (c Census) {
 		c.Made, c.Open = tree.Count(kind)

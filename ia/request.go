@@ -5,6 +5,7 @@ import (
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -40,7 +41,7 @@ func (s *ServicePoint) endpointForRequest() (*ep.EP, *spi.Reservation, error) {
 	case s.reserved != nil && s.reserved.Take():
 		return s.options.Reserved, s.reserved, nil
 	case s.reserved != nil:
-		return nil, nil, spi.Refuse(opListen, dat.ErrInvalidState, "the reserved service point has had its one request")
+		return nil, nil, daterr.Refuse(opListen, dat.ErrInvalidState, "the reserved service point has had its one request")
 	case s.options.Template == nil:
 		return nil, nil, nil
 	}
@@ -69,7 +70,7 @@ type request struct {
 
 func (r *request) Query() (dat.CRParam, error) {
 	if !r.ticket.Request.Pending() {
-		return dat.CRParam{}, spi.Wrap("CR.Query", spi.ErrAnswered)
+		return dat.CRParam{}, daterr.Wrap("CR.Query", daterr.ErrAnswered)
 	}
 	param := r.param
 	param.PrivateData = slices.Clone(param.PrivateData)
@@ -78,22 +79,22 @@ func (r *request) Query() (dat.CRParam, error) {
 
 func (r *request) Reject(privateData []byte) error {
 	const op = "CR.Reject"
-	if err := spi.CheckPrivateData(op, privateData, r.ticket.Adapter.CM.MaxRejectData()); err != nil {
+	if err := daterr.CheckPrivateData(op, privateData, r.ticket.Adapter.CM.MaxRejectData()); err != nil {
 		return err
 	}
-	return spi.Wrap(op, r.ticket.Request.Reject(privateData))
+	return daterr.Wrap(op, r.ticket.Request.Reject(privateData))
 }
 
 func (r *request) Redirect(to dat.Redirect) error {
 	const op = "CR.Redirect"
 	if to.Addr.IsValid() {
-		if err := spi.CheckDestination(op, to.Addr.Unmap()); err != nil {
+		if err := daterr.CheckDestination(op, to.Addr.Unmap()); err != nil {
 			return err
 		}
 	}
-	return spi.Wrap(op, r.ticket.Request.Redirect(to))
+	return daterr.Wrap(op, r.ticket.Request.Redirect(to))
 }
 
 func (r *request) Handoff(to dat.Qualifier) error {
-	return spi.Wrap("CR.Handoff", r.ticket.Request.Handoff(to.Port()))
+	return daterr.Wrap("CR.Handoff", r.ticket.Request.Handoff(to.Port()))
 }

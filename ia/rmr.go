@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
@@ -61,7 +62,7 @@ func (z *PZ) NewRMR(config RMRConfig) (*RMR, error) {
 	case dat.ScopePZ:
 		err = adapter.Require(op, device.CapWindowType1, "memory windows for a whole zone")
 	default:
-		err = spi.Refuse(op, dat.ErrInvalidParameter, "unknown scope %v", config.Scope)
+		err = daterr.Refuse(op, dat.ErrInvalidParameter, "unknown scope %v", config.Scope)
 	}
 	if err != nil {
 		return nil, err
@@ -69,7 +70,7 @@ func (z *PZ) NewRMR(config RMRConfig) (*RMR, error) {
 	r := &RMR{zone: z, scope: config.Scope}
 	handle.SetInner(r, (*window)(r))
 	if err := adapter.Tree.Join(&r.member, handle.RMR, r.allocate, r.destroy, &z.inner.Member); err != nil {
-		return nil, spi.Wrap(op, err)
+		return nil, daterr.Wrap(op, err)
 	}
 	return r, nil
 }
@@ -104,7 +105,7 @@ func (r *RMR) destroy() error {
 
 // Close unbinds the RMR at once and frees it. It fails with [dat.ErrInvalidState]
 // until its last bind has completed.
-func (r *RMR) Close() error { return spi.Wrap("ia.RMR.Close", r.member.Close()) }
+func (r *RMR) Close() error { return daterr.Wrap("ia.RMR.Close", r.member.Close()) }
 
 // Scope returns which endpoints the RMR serves.
 func (r *RMR) Scope() dat.RMRScope { return r.scope }
@@ -122,7 +123,7 @@ type RMRParam struct {
 // Query describes the RMR.
 func (r *RMR) Query() (param RMRParam, err error) {
 	if r.member.Closed() {
-		return param, spi.Closed("ia.RMR.Query")
+		return param, daterr.Closed("ia.RMR.Query")
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

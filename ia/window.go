@@ -2,6 +2,7 @@ package ia
 
 import (
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -12,7 +13,7 @@ type window RMR
 func (w *window) Bind(op string, request spi.BindRequest) (dat.Remote, func(bool), error) {
 	r := (*RMR)(w)
 	if err := r.member.Hold(); err != nil {
-		return dat.Remote{}, nil, spi.Wrap(op, err)
+		return dat.Remote{}, nil, daterr.Wrap(op, err)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -23,7 +24,7 @@ func (w *window) Bind(op string, request spi.BindRequest) (dat.Remote, func(bool
 	if err != nil {
 		next.release()
 		r.member.Release()
-		return dat.Remote{}, nil, spi.Wrap(op, err)
+		return dat.Remote{}, nil, daterr.Wrap(op, err)
 	}
 	previous := r.current
 	r.current, r.binder = next, request.Binder
@@ -40,9 +41,9 @@ func (r *RMR) prepare(op string, request *spi.BindRequest) (*binding, device.Acc
 	zone := &r.zone.inner
 	switch {
 	case request.Zone != zone:
-		return nil, 0, spi.Refuse(op, dat.ErrProtectionViolation, "the RMR is in another protection zone")
+		return nil, 0, daterr.Refuse(op, dat.ErrProtectionViolation, "the RMR is in another protection zone")
 	case r.pending > 0 && r.binder != request.Binder:
-		return nil, 0, spi.Refuse(op, dat.ErrInvalidState, "a bind of the RMR on another endpoint has not completed")
+		return nil, 0, daterr.Refuse(op, dat.ErrInvalidState, "a bind of the RMR on another endpoint has not completed")
 	case request.Segment.Length == 0:
 		return nil, 0, nil
 	}

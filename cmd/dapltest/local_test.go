@@ -14,7 +14,7 @@ import (
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/limit"
 	"github.com/udapl/udapl/cmd/dapltest/internal/suite"
-	"github.com/udapl/udapl/internal/cli"
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/internal/testenv"
 )
 

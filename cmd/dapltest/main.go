@@ -12,7 +12,7 @@ package main
 
 import (
 	"github.com/udapl/udapl/cmd/dapltest/internal/tool"
-	"github.com/udapl/udapl/internal/cli"
+	"github.com/udapl/udapl/cmd/internal/cli"
 )
 
 func main() { cli.Main("dapltest", tool.Run) }

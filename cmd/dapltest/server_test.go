@@ -17,9 +17,9 @@ import (
 	"github.com/udapl/udapl/cmd/dapltest/internal/suite"
 	"github.com/udapl/udapl/cmd/dapltest/internal/transaction"
 	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
-	"github.com/udapl/udapl/internal/cli"
 	"github.com/udapl/udapl/internal/testenv"
 )
 

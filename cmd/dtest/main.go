@@ -11,7 +11,7 @@ package main
 
 import (
 	"github.com/udapl/udapl/cmd/dtest/internal/dtest"
-	"github.com/udapl/udapl/internal/cli"
+	"github.com/udapl/udapl/cmd/internal/cli"
 )
 
 func main() { cli.Main("dtest", dtest.Run) }

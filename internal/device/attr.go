@@ -13,7 +13,7 @@ const (
 )
 
 // Caps is a set of things that not every device does.
-type Caps uint16
+type Caps uint32
 
 const (
 	// CapImmediate allows [OpWriteImm].
@@ -41,6 +41,10 @@ const (
 	// as on Linux's soft iWARP: an acceptor may leave them unread until more bytes come,
 	// and a connector may take them for part of the reply, and fail.
 	CapOverlooksFirstFrames
+	// CapOnDemand allows [AccessOnDemand].
+	CapOnDemand
+	// CapRelaxedOrdering allows [AccessRelaxedOrdering].
+	CapRelaxedOrdering
 )
 
 // Has reports whether c holds all of want.
@@ -53,6 +57,15 @@ type Attr struct {
 	Hardware  uint32
 	Firmware  string
 	Transport Transport
+	// Driver and Library, which is rdma-core's version, are empty on an embedded
+	// device. Habits names what the device does to suit that driver.
+	Driver, Library string
+	Habits          []string
+	// Vectors is the number of completion vectors, or 0 if there are none to choose.
+	Vectors int
+	// NUMANode is the node that the device is attached to, if HasNUMANode.
+	NUMANode    int
+	HasNUMANode bool
 	// Addr is the local address, with its zone if link-local. It is unspecified
 	// on a device that uses them all.
 	Addr netip.Addr

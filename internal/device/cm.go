@@ -59,6 +59,7 @@ type ConnParam struct {
 	// by a transport that has no such setting.
 	Retries    uint8 // 0 to 7
 	RNRRetries uint8 // 0 to 7, where 7 is for ever
+	RNRTimer   uint8 // InfiniBand's code for how long the peer waits when no receive is posted
 	AckTimeout uint8 // 4.096 µs << AckTimeout; 0 keeps the path's value
 	TOS        uint8 // as given to ResolveRoute, on the active side
 }

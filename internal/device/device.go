@@ -51,6 +51,13 @@ type PD interface {
 	Dealloc() error
 }
 
+// DMABufPD is a [PD] that can register a dma-buf.
+type DMABufPD interface {
+	// RegisterDMABuf registers length bytes from offset. The caller keeps fd. Requests
+	// on the region never have [SendInline].
+	RegisterDMABuf(fd int, offset uint64, length int, access Access) (MR, error)
+}
+
 // MR is a registered memory region.
 type MR interface {
 	// Addr is the address of the first byte, in an SGE and for a peer.
@@ -86,6 +93,8 @@ const (
 type CQConfig struct {
 	// KeepThread lets Park begin by sleeping on the caller's thread.
 	KeepThread bool
+	// Vector is the completion vector, below [Attr.Vectors].
+	Vector int
 }
 
 // CQ is a completion queue that cannot overflow: the device makes room for

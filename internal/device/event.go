@@ -61,6 +61,9 @@ const (
 	// DeviceRemoval reports that the device is gone or dead. Objects can still
 	// be destroyed, and Close lets the removal finish.
 	DeviceRemoval
+	// AddrChange reports that the address has moved to another port, as when a
+	// bond fails over. The device serves it no longer, but a new one can.
+	AddrChange
 )
 
 var eventNames = [...]string{
@@ -82,6 +85,7 @@ var eventNames = [...]string{
 	CQError:        "IBV_EVENT_CQ_ERR",
 	PortDown:       "IBV_EVENT_PORT_ERR",
 	DeviceRemoval:  "RDMA_CM_EVENT_DEVICE_REMOVAL",
+	AddrChange:     "RDMA_CM_EVENT_ADDR_CHANGE",
 }
 
 // String returns rdma-core's name for k.
@@ -99,6 +103,7 @@ type RejectReason uint16
 const (
 	RejectTimeout        RejectReason = 4
 	RejectNoListener     RejectReason = 8
+	RejectStale          RejectReason = 10
 	RejectPortCMRedirect RejectReason = 24
 	RejectPortRedirect   RejectReason = 25
 	RejectConsumer       RejectReason = 28

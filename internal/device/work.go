@@ -23,6 +23,11 @@ const (
 	AccessRemoteRead
 	AccessRemoteAtomic
 	AccessBindWindow
+
+	// AccessOnDemand has pages faulted in as they are used, not pinned.
+	AccessOnDemand Access = 1 << 6
+	// AccessRelaxedOrdering lets the bus reorder the device's writes.
+	AccessRelaxedOrdering Access = 1 << 20
 )
 
 // Opcode is a send queue operation, with verbs' values.

@@ -2,7 +2,9 @@ package spi
 
 import (
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/eventq"
 	"github.com/udapl/udapl/internal/handle"
 )
 
@@ -14,10 +16,10 @@ type Dispatcher interface {
 	Length() int
 
 	// Post queues an event after every completion that has arrived.
-	Post(dat.Event) Serial
+	Post(dat.Event) eventq.Serial
 	// Update retires every completion that has arrived, then runs change, if it
 	// is not nil, under the EVD's lock.
-	Update(change func(*Events))
+	Update(change func(*eventq.Queue))
 
 	// CQ returns the completion queue, which is made on first use.
 	CQ() (device.CQ, error)
@@ -26,7 +28,7 @@ type Dispatcher interface {
 	Attach(sink Sink, shared device.QP) Tag
 	// Detach retires what has arrived, undoes Attach, and runs last under the
 	// same hold of the lock. It returns the newest event by then.
-	Detach(tag Tag, last func(*Events)) Serial
+	Detach(tag Tag, last func(*eventq.Queue)) eventq.Serial
 
 	// Demand adds delta to the number of users who need completions retired as
 	// they arrive, whether or not anyone waits.
@@ -40,7 +42,7 @@ type Dispatcher interface {
 type Sink interface {
 	// Retire takes the first completion, which is its own, and may go on with more
 	// of its own. It returns how many it took.
-	Retire(batch []device.Completion, out *Events) int
+	Retire(batch []device.Completion, out *eventq.Queue) int
 }
 
 // Watched is a work queue given to [Dispatcher.Watch].
@@ -85,17 +87,17 @@ func DispatcherFor(op, role string, h dat.Handle, adapter *Adapter, stream dat.S
 	d, ok := handle.Inner[Dispatcher](h)
 	switch {
 	case !ok || d.Adapter() != adapter:
-		return nil, Refuse(op, dat.ErrInvalidHandle, "the %s EVD is nil or belongs to another adapter", role)
+		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "the %s EVD is nil or belongs to another adapter", role)
 	case d.Streams()&stream == 0:
-		return nil, Refuse(op, dat.ErrInvalidHandle, "the %s EVD must be made with %v", role, stream)
+		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "the %s EVD must be made with %v", role, stream)
 	}
 	return d, nil
 }
 
 // Purge removes the queued events whose source is h.
 func Purge(d Dispatcher, h dat.Handle) {
-	d.Update(func(events *Events) {
-		events.Filter(Newest, func(event *dat.Event) bool { return event.Source != h })
+	d.Update(func(events *eventq.Queue) {
+		events.Filter(eventq.Newest, func(event *dat.Event) bool { return event.Source != h })
 	})
 }
 

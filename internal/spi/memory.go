@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
 )
@@ -32,14 +33,14 @@ func (z *Zone) Locate(op string, segment *dat.Segment, need dat.Privileges) (*Re
 	}
 	switch {
 	case region == nil || region.Closed():
-		return nil, Refuse(op, dat.ErrInvalidHandle, "a segment's LMR is nil or closed")
+		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "a segment's LMR is nil or closed")
 	case !region.Holds(segment.Offset, segment.Length):
-		return nil, Refuse(op, dat.ErrInvalidParameter, "a segment of %d bytes at offset %d lies outside its region of %d",
+		return nil, daterr.Refuse(op, dat.ErrInvalidParameter, "a segment of %d bytes at offset %d lies outside its region of %d",
 			segment.Length, segment.Offset, region.Length)
 	case region.Zone != z:
-		return nil, Refuse(op, dat.ErrProtectionViolation, "a segment's LMR is in another protection zone")
+		return nil, daterr.Refuse(op, dat.ErrProtectionViolation, "a segment's LMR is in another protection zone")
 	case region.Privileges&need != need:
-		return nil, Refuse(op, dat.ErrPrivilegesViolation, "a segment's LMR must be registered with %v", need&^region.Privileges)
+		return nil, daterr.Refuse(op, dat.ErrPrivilegesViolation, "a segment's LMR must be registered with %v", need&^region.Privileges)
 	}
 	return region, nil
 }
@@ -126,7 +127,7 @@ func (a *Adapter) Require(op string, caps device.Caps, what string) error {
 	if a.Attr.Caps.Has(caps) {
 		return nil
 	}
-	return Wrap(op, fmt.Errorf("device %s has no %s: %w", a.Attr.Name, what, errors.ErrUnsupported))
+	return daterr.Wrap(op, fmt.Errorf("device %s has no %s: %w", a.Attr.Name, what, errors.ErrUnsupported))
 }
 
 // ReadTarget returns the privileges that the local memory of an RDMA read needs.

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/spi"
 )
@@ -36,7 +37,7 @@ func (r *request) Claim(owner spi.Owner) (spi.Conn, error) {
 	c.m.passive.Lock()
 	defer c.m.passive.Unlock()
 	if !r.open() {
-		return nil, spi.ErrAnswered
+		return nil, daterr.ErrAnswered
 	}
 	r.withdraw()
 	c.owner, c.phase = owner, accepting
@@ -70,7 +71,7 @@ func (r *request) Reject(privateData []byte) error {
 func (r *request) Redirect(to dat.Redirect) error {
 	record, err := encodeRedirect(to)
 	if err != nil {
-		return spi.Refuse("CR.Redirect", dat.ErrInvalidParameter, "%w", err)
+		return daterr.Refuse("CR.Redirect", dat.ErrInvalidParameter, "%w", err)
 	}
 	return r.refuse(record)
 }
@@ -91,11 +92,11 @@ func (r *request) Handoff(port uint16) error {
 			}
 			err := l.offer(r.conn, r.event)
 			if errors.Is(err, errBacklogFull) {
-				return spi.Refuse(op, dat.ErrInsufficientResources, "%w", err)
+				return daterr.Refuse(op, dat.ErrInsufficientResources, "%w", err)
 			}
 			return err
 		}
-		return spi.Refuse(op, dat.ErrInvalidParameter, "this adapter has no service point on port %d", port)
+		return daterr.Refuse(op, dat.ErrInvalidParameter, "this adapter has no service point on port %d", port)
 	})
 }
 
@@ -103,7 +104,7 @@ func (r *request) Handoff(port uint16) error {
 func (r *request) answer(act func() error) (err error) {
 	r.conn.m.passively(func() []func() {
 		if !r.open() {
-			err = spi.ErrAnswered
+			err = daterr.ErrAnswered
 		} else if err = act(); err == nil {
 			r.withdraw()
 			return []func(){r.dropped}

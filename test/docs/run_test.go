@@ -70,10 +70,10 @@ func build(t *testing.T, source string) string {
 
 // elsewhere has the commands that this test cannot run, and what does.
 var elsewhere = map[string]string{
-	"go test ./...":           "it would run this test",
-	"test/guest/":             "it needs root; .ci/run runs it",
-	"apt-get ":                "it needs root",
-	"go run ./internal/bench": "it needs an idle machine; its own tests run it briefly",
+	"go test ./...":               "it would run this test",
+	"test/guest/":                 "it needs root; .ci/run runs it",
+	"apt-get ":                    "it needs root",
+	"go run ./cmd/internal/bench": "it needs an idle machine; its own tests run it briefly",
 }
 
 // TestCommandsRun runs each block's commands in order, with soft on loopback for the

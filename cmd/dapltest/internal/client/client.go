@@ -13,9 +13,9 @@ import (
 	"github.com/udapl/udapl/cmd/dapltest/internal/scenario"
 	"github.com/udapl/udapl/cmd/dapltest/internal/transaction"
 	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // explanationTime is how long a failed test waits for the server's account.

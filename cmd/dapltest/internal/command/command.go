@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // Test is what dapltest is asked to do. Its value names it in JSON.

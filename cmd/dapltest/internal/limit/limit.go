@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/link"
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // Bounds end the test of a kind that the adapter does not end. The opener's

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/ia"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // Opener says how to open an adapter.

@@ -7,10 +7,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
 	"github.com/udapl/udapl/ia"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // Conn is an endpoint, and what its events have said so far.

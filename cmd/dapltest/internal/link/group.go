@@ -5,10 +5,10 @@ import (
 	"io"
 	"slices"
 
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/ia"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // Group is a zone, and connections in it that share an EVD.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
-	"github.com/udapl/udapl/internal/cli"
+	"github.com/udapl/udapl/cmd/internal/cli"
 )
 
 // Result is what a client measured. All but Latency is from the pipelined run.

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/link"
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // Private data, short enough for every transport.

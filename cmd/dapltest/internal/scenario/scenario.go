@@ -9,9 +9,9 @@ import (
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/link"
 	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // Footprint bounds the buffer memory of any scenario.

@@ -10,10 +10,10 @@ import (
 	"github.com/udapl/udapl/cmd/dapltest/internal/link"
 	"github.com/udapl/udapl/cmd/dapltest/internal/transaction"
 	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/ia"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // maxClients is how many clients are served at once. One more is rejected, and

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/link"
-	"github.com/udapl/udapl/internal/cli"
+	"github.com/udapl/udapl/cmd/internal/cli"
 )
 
 // Case is one test. It is skipped if it returns a [link.UnsupportedError].

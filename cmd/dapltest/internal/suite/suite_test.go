@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/link"
-	"github.com/udapl/udapl/internal/cli"
+	"github.com/udapl/udapl/cmd/internal/cli"
 )
 
 func TestEachOutcomeIsReported(t *testing.T) {

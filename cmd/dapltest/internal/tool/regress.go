@@ -11,8 +11,8 @@ import (
 	"github.com/udapl/udapl/cmd/dapltest/internal/regress"
 	"github.com/udapl/udapl/cmd/dapltest/internal/server"
 	"github.com/udapl/udapl/cmd/dapltest/internal/suite"
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // ownServerMemory is ample for the suite.

@@ -19,7 +19,7 @@ import (
 	"github.com/udapl/udapl/cmd/dapltest/internal/suite"
 	"github.com/udapl/udapl/cmd/dapltest/internal/transaction"
 	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
-	"github.com/udapl/udapl/internal/cli"
+	"github.com/udapl/udapl/cmd/internal/cli"
 )
 
 // report is the output of --json.

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
-	"github.com/udapl/udapl/internal/cli"
+	"github.com/udapl/udapl/cmd/internal/cli"
 )
 
 // Result is what a client measured, over all its connections. Reads and writes

@@ -5,8 +5,8 @@ import (
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/link"
 	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // thread takes its lanes through each operation together.

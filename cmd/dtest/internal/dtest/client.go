@@ -9,9 +9,9 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // eventGrace lets a connect's own timeout come first, so that it has its DAT event.

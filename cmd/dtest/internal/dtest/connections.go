@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
 	"github.com/udapl/udapl/evd"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // The connection-rate test is dtestcm's: endpoints are made beforehand, connected

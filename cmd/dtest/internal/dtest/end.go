@@ -4,9 +4,9 @@ import (
 	"io"
 	"slices"
 
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/ia"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // end is a client or a server, with its adapter open.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/udapl/udapl/internal/cli"
+	"github.com/udapl/udapl/cmd/internal/cli"
 )
 
 const synopsis = `

@@ -8,7 +8,7 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/udapl/udapl/internal/cli"
+	"github.com/udapl/udapl/cmd/internal/cli"
 )
 
 // Run is the whole command, as a [cli.Tool].

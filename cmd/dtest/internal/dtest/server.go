@@ -9,10 +9,10 @@ import (
 	"net/netip"
 	"strconv"
 
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
 	"github.com/udapl/udapl/ia"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 // backlog is how many requests may wait, and so the largest --batch.

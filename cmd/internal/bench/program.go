@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/udapl/udapl/internal/bench/workload"
+	"github.com/udapl/udapl/cmd/internal/bench/workload"
 )
 
 // A program is a benchmark that has a server and a client, and prints a figure.

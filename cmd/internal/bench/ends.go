@@ -10,8 +10,8 @@ import (
 	"runtime/pprof"
 	"strings"
 
-	"github.com/udapl/udapl/internal/bench/workload"
-	"github.com/udapl/udapl/internal/cli"
+	"github.com/udapl/udapl/cmd/internal/bench/workload"
+	"github.com/udapl/udapl/cmd/internal/cli"
 )
 
 // endCommand, as the first argument, makes this program one end of a workload.

@@ -1,7 +1,7 @@
 // Bench measures udapl beside its peers, in interleaved rounds, and judges each
 // figure by its target. docs/performance.md has the method.
 //
-//	go run ./internal/bench --help
+//	go run ./cmd/internal/bench --help
 package main
 
 import (
@@ -15,11 +15,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/udapl/udapl/internal/bench/report"
-	"github.com/udapl/udapl/internal/cli"
+	"github.com/udapl/udapl/cmd/internal/bench/report"
+	"github.com/udapl/udapl/cmd/internal/cli"
 )
 
-const synopsis = `usage: go run ./internal/bench [FLAGS] [PATTERN...]
+const synopsis = `usage: go run ./cmd/internal/bench [FLAGS] [PATTERN...]
 
 Measures the rows whose names match any of the regular expressions, or else all
 rows. Run it at the top of the repository, on an idle Linux machine.`

@@ -3,8 +3,8 @@ package main
 import (
 	"context"
 
-	"github.com/udapl/udapl/internal/bench/postcost"
-	"github.com/udapl/udapl/internal/bench/workload"
+	"github.com/udapl/udapl/cmd/internal/bench/postcost"
+	"github.com/udapl/udapl/cmd/internal/bench/workload"
 )
 
 var postSection = section{"The cost of a post on verbs", onHost}

@@ -1,4 +1,4 @@
-package spi
+package eventq
 
 import (
 	"math/rand/v2"
@@ -13,7 +13,7 @@ import (
 // TestEventsAgreeWithASlice grows, wraps and filters the ring at random.
 func TestEventsAgreeWithASlice(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	var ring Events
+	var ring Queue
 	var want []dat.Cookie
 	for range 20000 {
 		switch random.IntN(10) {

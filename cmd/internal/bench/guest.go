@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/udapl/udapl/internal/bench/workload"
+	"github.com/udapl/udapl/cmd/internal/bench/workload"
 	"github.com/udapl/udapl/internal/device/verbs/instant"
 )
 

@@ -11,9 +11,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/udapl/udapl/internal/bench/report"
-	"github.com/udapl/udapl/internal/bench/workload"
-	"github.com/udapl/udapl/internal/cli"
+	"github.com/udapl/udapl/cmd/internal/bench/report"
+	"github.com/udapl/udapl/cmd/internal/bench/workload"
+	"github.com/udapl/udapl/cmd/internal/cli"
 )
 
 // A trial is one program's run at one task. Rows share trials.

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/udapl/udapl/cmd/internal/bench/report"
+	"github.com/udapl/udapl/cmd/internal/bench/workload"
 	"github.com/udapl/udapl/dat"
-	"github.com/udapl/udapl/internal/bench/report"
-	"github.com/udapl/udapl/internal/bench/workload"
 )
 
 // The sizes of messages, and how many are in flight.

@@ -1,4 +1,6 @@
-package spi
+// Package daterr turns causes into the errors of DAT calls, and checks the
+// arguments that several calls share.
+package daterr
 
 import (
 	"context"

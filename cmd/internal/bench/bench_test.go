@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/udapl/udapl/cmd/internal/bench/report"
+	"github.com/udapl/udapl/cmd/internal/bench/workload"
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
-	"github.com/udapl/udapl/internal/bench/report"
-	"github.com/udapl/udapl/internal/bench/workload"
-	"github.com/udapl/udapl/internal/cli"
 )
 
 func TestMain(m *testing.M) {
@@ -116,11 +116,11 @@ func TestChoose(t *testing.T) {
 
 func TestThePageShowsTheStoredSamples(t *testing.T) {
 	read := func(extension string) string {
-		text, err := os.ReadFile("../../docs/performance" + extension)
+		text, err := os.ReadFile("../../../docs/performance" + extension)
 		require.NoError(t, err)
 		return strings.ReplaceAll(string(text), "\r\n", "\n")
 	}
-	results, err := report.Load("../../docs/performance.json")
+	results, err := report.Load("../../../docs/performance.json")
 	require.NoError(t, err)
 	assert.Contains(t, read(".md"), report.Markdown(results))
 	assert.Equal(t, report.Chart(results), read(".svg"))

@@ -21,7 +21,7 @@ import (
 var cLoop []byte
 
 const (
-	goLoop = "github.com/udapl/udapl/internal/bench/postcost/goloop"
+	goLoop = "github.com/udapl/udapl/cmd/internal/bench/postcost/goloop"
 
 	// MaxBatch is the largest batch that a round takes.
 	MaxBatch = 64

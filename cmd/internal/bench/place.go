@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/udapl/udapl/internal/bench/report"
-	"github.com/udapl/udapl/internal/cli"
+	"github.com/udapl/udapl/cmd/internal/bench/report"
+	"github.com/udapl/udapl/cmd/internal/cli"
 )
 
 // A place is where rows are measured, by a second run of this program. Several

@@ -1,4 +1,5 @@
-package spi
+// Package eventq is the queue of events inside an EVD.
+package eventq
 
 import (
 	"math"
@@ -13,9 +14,9 @@ type Serial uint64
 // Newest is at or after every event.
 const Newest Serial = math.MaxUint64
 
-// Events is an EVD's queue: a ring that grows rather than drop an event. The
+// Queue is an EVD's queue: a ring that grows rather than drop an event. The
 // EVD's lock guards it.
-type Events struct {
+type Queue struct {
 	ring        []dat.Event // its length is zero or a power of two; unused entries are zero
 	serials     []Serial    // beside ring, so that a run of events moves in one copy
 	first, size int
@@ -27,23 +28,23 @@ type Events struct {
 	Async []dat.Event
 }
 
-func (q *Events) at(i int) int { return (q.first + i) & (len(q.ring) - 1) }
+func (q *Queue) at(i int) int { return (q.first + i) & (len(q.ring) - 1) }
 
 // Len returns the number of events queued.
-func (q *Events) Len() int { return q.size }
+func (q *Queue) Len() int { return q.size }
 
 // Notifying reports whether an event that should wake a waiter has come since
 // the queue was last empty.
-func (q *Events) Notifying() bool { return q.notifying }
+func (q *Queue) Notifying() bool { return q.notifying }
 
 // Last returns the serial number of the newest event ever added.
-func (q *Events) Last() Serial { return q.last }
+func (q *Queue) Last() Serial { return q.last }
 
 // Gone reports whether the event s and all before it have left the queue.
-func (q *Events) Gone(s Serial) bool { return q.size == 0 || s < q.serials[q.first] }
+func (q *Queue) Gone(s Serial) bool { return q.size == 0 || s < q.serials[q.first] }
 
 // Add appends a zero event, for the caller to fill in at once.
-func (q *Events) Add(notify bool) *dat.Event {
+func (q *Queue) Add(notify bool) *dat.Event {
 	if q.size == len(q.ring) {
 		q.grow()
 	}
@@ -59,7 +60,7 @@ func (q *Events) Add(notify bool) *dat.Event {
 
 // Room returns zero events that follow the queue's last, perhaps none. The caller
 // fills in the first few at once, and calls Commit.
-func (q *Events) Room() []dat.Event {
+func (q *Queue) Room() []dat.Event {
 	if end := q.first + q.size; end < len(q.ring) {
 		return q.ring[end:]
 	}
@@ -67,7 +68,7 @@ func (q *Events) Room() []dat.Event {
 }
 
 // Commit adds the first n events of Room, as ones that wake a waiter.
-func (q *Events) Commit(n int) {
+func (q *Queue) Commit(n int) {
 	last := q.last
 	serials := q.serials[q.at(q.size):][:n]
 	for i := range serials {
@@ -77,7 +78,7 @@ func (q *Events) Commit(n int) {
 	q.last, q.size, q.notifying = last, q.size+n, true
 }
 
-func (q *Events) grow() {
+func (q *Queue) grow() {
 	q.ring, q.serials, q.first = doubled(q.ring, q.first), doubled(q.serials, q.first), 0
 }
 
@@ -89,7 +90,7 @@ func doubled[T any](full []T, first int) []T {
 }
 
 // Take moves the oldest events into dst, and returns how many.
-func (q *Events) Take(dst []dat.Event) int {
+func (q *Queue) Take(dst []dat.Event) int {
 	n := min(len(dst), q.size)
 	if n == 1 { // spares the calls that move a run
 		q.TakeOne(&dst[0])
@@ -107,7 +108,7 @@ func (q *Events) Take(dst []dat.Event) int {
 }
 
 // TakeOne moves the oldest event, which must exist, into dst.
-func (q *Events) TakeOne(dst *dat.Event) {
+func (q *Queue) TakeOne(dst *dat.Event) {
 	oldest := &q.ring[q.first]
 	*dst = *oldest
 	*oldest = dat.Event{}
@@ -117,7 +118,7 @@ func (q *Events) TakeOne(dst *dat.Event) {
 
 // Filter removes those events up to last for which keep, which may change them,
 // says false. Later events cost it nothing.
-func (q *Events) Filter(last Serial, keep func(*dat.Event) bool) {
+func (q *Queue) Filter(last Serial, keep func(*dat.Event) bool) {
 	end := sort.Search(q.size, func(i int) bool { return q.serials[q.at(i)] > last })
 	removed := 0
 	for i := end - 1; i >= 0; i-- {
@@ -135,7 +136,7 @@ func (q *Events) Filter(last Serial, keep func(*dat.Event) bool) {
 	q.shrink(q.size - removed)
 }
 
-func (q *Events) shrink(size int) {
+func (q *Queue) shrink(size int) {
 	q.size = size
 	q.first &= len(q.ring) - 1
 	if size == 0 {
@@ -145,7 +146,7 @@ func (q *Events) shrink(size int) {
 }
 
 // Find returns the serial numbers of the queued events that match.
-func (q *Events) Find(match func(*dat.Event) bool) []Serial {
+func (q *Queue) Find(match func(*dat.Event) bool) []Serial {
 	var found []Serial
 	for i := range q.size {
 		if candidate := q.at(i); match(&q.ring[candidate]) {
@@ -156,4 +157,4 @@ func (q *Events) Find(match func(*dat.Event) bool) []Serial {
 }
 
 // Discard empties the queue.
-func (q *Events) Discard() { *q = Events{last: q.last} }
+func (q *Queue) Discard() { *q = Queue{last: q.last} }
