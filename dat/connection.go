@@ -24,7 +24,8 @@ func (q Qualifier) Port() uint16 {
 const None = -1
 
 // TransportOptions tune one side of a connection. iWARP leaves retries and
-// acknowledgements to TCP, and ignores the first three.
+// acknowledgements to TCP: it ignores Retries, RNRRetries and AckTimeout, and
+// refuses RNRTimer.
 type TransportOptions struct {
 	// Retries is how often an unacknowledged packet is sent again before the
 	// connection is [Broken]: [None], or 1 to 7. The default is 6.
@@ -32,6 +33,11 @@ type TransportOptions struct {
 	// RNRRetries is how often a send is tried again while no receive is posted
 	// for it: [None], or 1 to 7. The default is 7, which means for ever.
 	RNRRetries int
+	// RNRTimer is how long the peer waits before it tries a send again, when no
+	// receive is posted here. It is rounded up to one of InfiniBand's steps, from
+	// 10 µs to 655.36 ms. The default is 0.64 ms. If RNRRetries sets a limit, it is the
+	// longest step, so that a peer with the same options does not spend its tries at once.
+	RNRTimer time.Duration
 	// AckTimeout is how long each try waits, rounded up to 4.096 µs times a power
 	// of two. The default is the path's own.
 	AckTimeout time.Duration

@@ -21,14 +21,13 @@ type attempt struct {
 	released chan struct{}
 
 	// Guarded by the endpoint's lock.
-	conn          spi.Conn
-	active        bool
-	established   bool
-	link          *link
-	arrivedBefore uint64    // messages received, on earlier connections
-	arrivals      uint64    // messages received, at the last keepalive
-	linkUsed      bool      // the provider has had it
-	releasedAt    time.Time // zero if the endpoint's close cut timewait short
+	conn        spi.Conn
+	active      bool
+	established bool
+	readsOut    int // agreed with the peer, once established
+	link        *link
+	linkUsed    bool      // the provider has had it
+	releasedAt  time.Time // zero if the endpoint's close cut timewait short
 }
 
 // link is one queue pair, and what its completions have shown. A queue pair
@@ -173,30 +172,20 @@ func (a *attempt) Health() spi.Health {
 	return health
 }
 
-func (a *attempt) Quiesce() int { return a.ep.requests.quiesce() }
-
-func (a *attempt) Heard() bool {
+func (a *attempt) Traffic() spi.Traffic {
 	arrived := a.ep.recvs.arrivals()
-	if arrived == a.arrivals {
-		return false
-	}
-	a.arrivals = arrived
-	a.ep.requests.excuseKeepalive()
-	return true
+	traffic := a.ep.requests.traffic()
+	traffic.Arrived = arrived
+	return traffic
 }
 
-func (a *attempt) Probe(opcode device.Opcode) bool { return a.ep.requests.keepalive(opcode) }
+func (a *attempt) Quiesce() { a.ep.requests.quiesce() }
 
-func (a *attempt) Nudge(opcode device.Opcode) {
-	if a.ep.recvs.arrivals() == a.arrivedBefore {
-		a.ep.requests.nudge(opcode)
-	}
-}
+func (a *attempt) Probe(opcode device.Opcode) { a.ep.requests.keepalive(opcode) }
 
 func (a *attempt) Established(privateData []byte, readsOut int) {
 	e := a.ep
-	a.arrivedBefore = e.recvs.arrived() // nothing changes it while the queue is gated
-	a.arrivals = a.arrivedBefore
+	a.readsOut = readsOut
 	a.established = true
 	e.state = dat.StateConnected
 	e.connects++

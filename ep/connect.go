@@ -1,9 +1,7 @@
 package ep
 
 import (
-	"cmp"
 	"context"
-	"math/bits"
 	"net/netip"
 	"slices"
 	"time"
@@ -15,12 +13,8 @@ import (
 )
 
 const (
-	defaultTimeout   = 2 * time.Minute
 	defaultRedirects = 4
 	maxRedirects     = 64
-	defaultRetries   = 6 // a soft RoCE peer inherits this, and takes 7 to mean for ever
-	maxRetries       = 7
-	ackTimeoutUnit   = 4096 * time.Nanosecond
 )
 
 // ConnectOptions hold the settings of one outgoing attempt.
@@ -93,7 +87,7 @@ func (e *EP) connect(op string, to netip.AddrPort, options ConnectOptions) error
 	if err != nil {
 		return err
 	}
-	terms, err := newTerms(op, AcceptOptions{options.Timeout, options.PrivateData, options.Transport}, e.adapter.Attr.MaxConnectData)
+	terms, err := e.newTerms(op, AcceptOptions{options.Timeout, options.PrivateData, options.Transport}, e.adapter.Attr.MaxConnectData)
 	if err != nil {
 		return err
 	}
@@ -122,7 +116,7 @@ func (e *EP) Accept(request dat.CR, options AcceptOptions) error {
 	if !ok || ticket.Adapter != e.adapter {
 		return daterr.Refuse(op, dat.ErrInvalidHandle, "the request is nil or belongs to another adapter")
 	}
-	terms, err := newTerms(op, options, e.adapter.Attr.MaxAcceptData)
+	terms, err := e.newTerms(op, options, e.adapter.Attr.MaxAcceptData)
 	if err != nil {
 		return err
 	}
@@ -207,30 +201,4 @@ func (e *EP) WaitTimewait(ctx context.Context) (time.Time, error) {
 		return time.Time{}, daterr.Refuse(op, dat.ErrAbort, "the endpoint was closed")
 	}
 	return a.releasedAt, nil
-}
-
-func newTerms(op string, options AcceptOptions, maxData int) (spi.Terms, error) {
-	transport := options.Transport
-	if err := daterr.CheckPrivateData(op, options.PrivateData, maxData); err != nil {
-		return spi.Terms{}, err
-	}
-	retries, err := daterr.CountOrNone(op, "Retries", transport.Retries, defaultRetries, maxRetries)
-	if err != nil {
-		return spi.Terms{}, err
-	}
-	rnrRetries, err := daterr.CountOrNone(op, "RNRRetries", transport.RNRRetries, maxRetries, maxRetries)
-	if err != nil {
-		return spi.Terms{}, err
-	}
-	if transport.AckTimeout < 0 || transport.Keepalive < 0 {
-		return spi.Terms{}, daterr.Refuse(op, dat.ErrInvalidParameter, "AckTimeout or Keepalive is negative; use 0 for the default")
-	}
-	terms := spi.Terms{Timeout: cmp.Or(options.Timeout, defaultTimeout), Keepalive: transport.Keepalive}
-	terms.PrivateData = slices.Clone(options.PrivateData)
-	terms.Retries, terms.RNRRetries, terms.TOS = uint8(retries), uint8(rnrRetries), transport.TOS
-	if transport.AckTimeout > 0 {
-		exponent := bits.Len64(uint64((transport.AckTimeout - 1) / ackTimeoutUnit))
-		terms.AckTimeout = uint8(min(max(exponent, 1), 31))
-	}
-	return terms, nil
 }

@@ -13,6 +13,7 @@
 package ep
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"sync"
@@ -181,8 +182,8 @@ func (e *EP) expect(op string, states ...dat.EPState) error {
 
 // Param describes an endpoint.
 type Param struct {
-	// Config holds the settings in force, with no default left as zero. The peer
-	// may have lowered the read depths.
+	// Config holds the settings in force, with no default left as zero. While
+	// the endpoint is connected, MaxReadsOut is what the peer granted.
 	Config
 	Zone  dat.PZ
 	State dat.EPState
@@ -233,6 +234,9 @@ func (e *EP) Query() (Param, error) {
 	if a := e.latest; a != nil {
 		param.Local, param.Remote = a.conn.Addrs()
 		param.TimewaitExit = a.releasedAt
+		if a.established && e.state != dat.StateDisconnected && e.state != dat.StateUnconnected {
+			param.MaxReadsOut = cmp.Or(a.readsOut, dat.None)
+		}
 	}
 	e.requests.describe(&param)
 	e.recvs.describe(&param)

@@ -4,17 +4,16 @@ import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/eventq"
+	"github.com/udapl/udapl/internal/spi"
 )
 
 // A probe is a signalled RDMA write or read of no bytes, which neither application
 // sees. Its completion shows that the peer is there, and that the unsignalled
 // requests before it are done. At most one is outstanding.
 type probeState struct {
-	sent  bool
-	place uint32
-	// Where the ring stood at the last keepalive, and at the last watchdog round.
-	keepaliveTail, watchedHead uint32
-	keepaliveDue               bool // a probe was outstanding after the last keepalive
+	sent        bool
+	place       uint32
+	watchedHead uint32 // where the ring stood at the last watchdog round
 
 	watched   bool // the EVD's watchdog has the queue, or has no need to
 	demanding bool // the EVD's pump runs for it
@@ -36,7 +35,7 @@ func (q *requestQueue) sendProbe(opcode device.Opcode) {
 		s.op = dat.OpRead
 	}
 	*q.at(head) = s
-	q.wrs = append(q.wrs[:0], device.SendWR{ID: q.tag.ID(head), Opcode: opcode, Flags: device.SendSignaled})
+	q.wrs = append(q.wrs[:0], device.SendWR{ID: q.tag.ID(head), Opcode: opcode, RKey: device.EmptyKey, RemoteAddr: device.EmptyAddr, Flags: device.SendSignaled})
 	q.unsignalled = 0
 	_, err := q.submit(head, q.wrs, nil)
 	if q.probe.sent, q.probe.place = err == nil, head; err != nil {
@@ -51,34 +50,28 @@ func (q *requestQueue) endsUnsignalled() bool {
 }
 
 // keepalive implements [spi.Owner.Probe].
-func (q *requestQueue) keepalive(opcode device.Opcode) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.home.Update(nil)
-	tail := q.tail.Load()
-	if q.probe.keepaliveDue && tail == q.probe.keepaliveTail {
-		return false
-	}
-	q.sendProbe(opcode)
-	q.probe.keepaliveDue, q.probe.keepaliveTail = q.probe.sent, tail
-	return true
-}
-
-func (q *requestQueue) excuseKeepalive() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.probe.keepaliveDue = false
-}
-
-func (q *requestQueue) nudge(opcode device.Opcode) {
+func (q *requestQueue) keepalive(opcode device.Opcode) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.home.Update(nil) // an earlier probe may be done
 	q.sendProbe(opcode)
 }
 
+// traffic is the request queue's part of [spi.Owner.Traffic].
+func (q *requestQueue) traffic() spi.Traffic {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.home.Update(nil)
+	tail, head := q.tail.Load(), q.head.Load()
+	traffic := spi.Traffic{Completed: tail, Outstanding: int(head - tail)}
+	for place := tail; place != head && q.at(place).flags&signalled == 0; place++ {
+		traffic.Unsignalled++
+	}
+	return traffic
+}
+
 // quiesce implements [spi.Owner.Quiesce].
-func (q *requestQueue) quiesce() int {
+func (q *requestQueue) quiesce() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.refusal = dat.ErrDisconnected
@@ -86,13 +79,11 @@ func (q *requestQueue) quiesce() int {
 	if q.endsUnsignalled() {
 		q.sendProbe(device.OpWrite)
 	}
-	left := q.outstanding()
-	if left > 0 && !q.probe.demanding {
+	if q.outstanding() > 0 && !q.probe.demanding {
 		// The application may be waiting on the connection EVD alone.
 		q.probe.demanding = true
 		q.home.Demand(1)
 	}
-	return left
 }
 
 // watch has the CQ polled while requests are outstanding, where spent retries

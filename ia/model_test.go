@@ -142,7 +142,7 @@ func runSchedule(t *testing.T, seed uint64, seen map[dat.EventNumber]int) {
 }
 
 func (w *world) open() {
-	w.dev = scripted.New(device.IWARP, device.CapOverlooksFirstFrames)
+	w.dev = scripted.New(device.IWARP, 0)
 	if w.timewait = w.chance(2); w.timewait {
 		w.dev = scripted.New(infiniBand.transport, infiniBand.caps)
 	}

@@ -171,7 +171,7 @@ func TestTransportOptionsReachTheDevice(t *testing.T) {
 	t.Setenv("DAPL_CM_TOS", "96")
 	onRig(t, func(t *testing.T, r *rig) {
 		connecting(r)
-		assert.Equal(t, device.ConnParam{ReadsIn: 16, ReadsOut: 16, Retries: 6, RNRRetries: 7, TOS: 96}, r.id().Record().Param)
+		assert.Equal(t, device.ConnParam{ReadsIn: 16, ReadsOut: 16, Retries: 6, RNRRetries: 7, RNRTimer: 12, TOS: 96}, r.id().Record().Param)
 		assert.EqualValues(t, 96, r.id().Record().TOS)
 	})
 	onRig(t, func(t *testing.T, r *rig) {

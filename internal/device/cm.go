@@ -55,36 +55,26 @@ type ConnParam struct {
 	ReadsIn     uint8  // RDMA reads and atomics that this side serves at once
 	ReadsOut    uint8  // and that it issues at once
 
-	// The rest applies on either side, to that side's own sends, and is ignored
+	// The rest applies on either side, to that side's own queue pair, and is ignored
 	// by a transport that has no such setting.
-	Retries    uint8 // 0 to 7
-	RNRRetries uint8 // 0 to 7, where 7 is for ever
-	RNRTimer   uint8 // InfiniBand's code for how long the peer waits when no receive is posted
+	Retries    uint8 // 0 to MaxRetries
+	RNRRetries uint8 // 0 to MaxRetries, which is for ever
+	RNRTimer   uint8 // how long the peer waits when no receive is posted here; see RNRDelay
 	AckTimeout uint8 // 4.096 µs << AckTimeout; 0 keeps the path's value
 	TOS        uint8 // as given to ResolveRoute, on the active side
 }
 
-// Path overrides parts of an InfiniBand route, as a redirect asks. A zero field
-// keeps what resolution finds.
-type Path struct {
-	GID  [16]byte
-	LID  uint16
-	PKey uint16
-	// QP is where the peer's CM listens. It is 0 in the zero Path only; CMQueuePair
-	// is the usual one.
-	QP   QPNum
-	QKey uint32
-	// SL, TrafficClass and FlowLabel are the redirected path's service class.
-	SL           uint8
-	TrafficClass uint8
-	FlowLabel    uint32
+// RedirectingID is an [ID] whose CM is the device's own, and so can do what Linux's
+// does not offer.
+type RedirectingID interface {
+	// ListenVia is Listen for the requests that a redirect sends along via, of which
+	// only QP, QKey and PKey are set. QP is not 0. A zero QKey is [CMQKey], and a zero
+	// PKey is [DefaultPKey].
+	ListenVia(via Path, port uint16, backlog int) error
+	// Redirect is Reject with reason [RejectPortCMRedirect], and the 72 bytes of
+	// classPortInfo as its additional information.
+	Redirect(classPortInfo, privateData []byte) error
 }
-
-// CMQueuePair and CMQKey are where a CM listens unless it redirects.
-const (
-	CMQueuePair QPNum  = 1
-	CMQKey      uint32 = 0x80010000
-)
 
 // InputWatcher is an [ID] that can tell when no frames were overlooked; see
 // [CapOverlooksFirstFrames].

@@ -160,6 +160,15 @@ type QP interface {
 	Destroy() error
 }
 
+// MeteredQP is a [QP] that can tell that its peer is taking data while nothing
+// completes, as during one long transfer or a run of unsignalled requests.
+type MeteredQP interface {
+	// Delivered returns a count, in any unit, that changes whenever more of this
+	// side's requests has left for good or more of a read's answer has come. Retries
+	// and the peer's own requests do not change it.
+	Delivered() uint64
+}
+
 // SRQ is a shared receive queue. The caller serialises its methods.
 type SRQ interface {
 	// PostRecv is as [QP.PostRecv].

@@ -66,9 +66,17 @@ type SGE struct {
 	LKey   Key
 }
 
+// EmptyKey and EmptyAddr are what to name in a read or write of no bytes. The standards
+// say that they are not checked, but some iWARP adapters refuse a zero in either, so
+// Linux's drivers put these in their own empty messages.
+const (
+	EmptyKey  Key    = 1
+	EmptyAddr uint64 = 1
+)
+
 // SendWR is a send queue request. It holds no pointer, so C can read it in place.
 //
-// A read or write of no bytes is valid with any key and address. An atomic has
+// A read or write of no bytes needs no valid key; see [EmptyKey]. An atomic has
 // one SGE of eight bytes, which gets the old value in host byte order.
 type SendWR struct {
 	ID         WRID

@@ -67,17 +67,13 @@ type Owner interface {
 	NewQP() (device.QP, error)
 	// Health retires what has arrived, and says what that showed.
 	Health() Health
-	// Quiesce refuses further requests, and returns how many are outstanding.
-	// From then on each completion calls Review.
-	Quiesce() int
-	// Heard reports whether a message has come since the last call. If so, the next
-	// Probe counts as the first.
-	Heard() bool
-	// Probe posts an empty RDMA write or read. It reports false if nothing has
-	// completed since the previous probe was posted.
-	Probe(opcode device.Opcode) bool
-	// Nudge posts the same, with no verdict, unless a message has arrived.
-	Nudge(opcode device.Opcode)
+	// Traffic retires what has arrived, and counts it. It follows Established.
+	Traffic() Traffic
+	// Quiesce refuses further requests, and sees to it that the last one gives a
+	// completion. From then on each completion calls Review. It may be called again.
+	Quiesce()
+	// Probe posts an RDMA write or read of no bytes, unless one is outstanding.
+	Probe(opcode device.Opcode)
 
 	// Established is called at most once.
 	Established(privateData []byte, readsOut int)
@@ -94,6 +90,15 @@ type Health struct {
 	Fault     error // the first failure other than a flush
 	Stopped   bool  // work was flushed
 	EarlyData bool  // a message came before Established
+}
+
+// Traffic is how far a connection's work has come. Probes count as requests.
+type Traffic struct {
+	Arrived     uint64 // messages received; only a change means anything
+	Completed   uint32 // requests that have ended; likewise
+	Outstanding int    // requests that have not
+	// Unsignalled is how many of those come before the first that gives a completion.
+	Unsignalled int
 }
 
 // Listener listens on one port.

@@ -68,7 +68,6 @@ type conn struct {
 	// still pending, or a fault of a queue pair that was not yet established.
 	early *input
 
-	acked       bool // ESTABLISHED has come, and is being held back
 	notified    bool // the CM knows that data has come
 	suspect     bool // work was flushed, and no event has said why
 	answerDue   bool // the peer asked to disconnect while this side was draining
@@ -108,12 +107,7 @@ func (c *conn) deliver(event device.Event) {
 
 // step is the one place that advances a connection.
 func (c *conn) step(in input) {
-	if c.phase == accepting && c.acked && in.Kind != device.Established {
-		c.step(happened(device.Established, nil)) // it came first, and was only held back
-	}
 	switch {
-	case c.phase == accepting && in.Kind == device.Established && c.holdEstablished():
-		return
 	case c.phase == released:
 		return
 	case c.phase == pending:
@@ -187,7 +181,6 @@ func (c *conn) establish(in *input) {
 	c.m.log.Debug("established", "local", c.local, "remote", c.remote)
 	c.owner.Established(privateData, int(c.terms.ReadsOut))
 	c.scheduleKeepalive()
-	c.scheduleNudges(dialled)
 	if early := c.early; early != nil {
 		c.early = nil
 		c.step(*early)

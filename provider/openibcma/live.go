@@ -7,6 +7,7 @@ import (
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/spi"
 )
 
 // This file watches over a live connection, and takes it down in order.
@@ -18,10 +19,6 @@ const (
 	// timewaitLimit outlasts the kernel's retries of a disconnect request, about
 	// 77 seconds, after which TIMEWAIT_EXIT is not coming.
 	timewaitLimit = 90 * time.Second
-
-	replyPause  = 200 * time.Millisecond
-	firstNudge  = 500 * time.Millisecond
-	secondNudge = 3 * time.Second
 )
 
 var errStopped = errors.New("the queue pair stopped, and the device gave no reason")
@@ -44,13 +41,12 @@ func (c *conn) review() {
 	}
 	outstanding := 0
 	if c.phase == draining {
-		outstanding = c.owner.Quiesce()
+		c.owner.Quiesce()
+		outstanding = c.owner.Traffic().Outstanding
 	}
 	switch health := c.owner.Health(); {
 	case c.phase == accepting:
-		if health.EarlyData && c.acked {
-			c.step(happened(device.Established, nil))
-		} else if health.EarlyData && !c.notified {
+		if health.EarlyData && !c.notified {
 			c.notified = true
 			c.m.note("notifying the CM", c.id.Notify())
 		}
@@ -84,69 +80,35 @@ func (c *conn) limitDrain() {
 	})
 }
 
-// holdEstablished reports whether an acceptor must not speak yet. No event says when
-// its peer has read the reply, so it waits for a message, or else for a moment.
-func (c *conn) holdEstablished() bool {
-	if c.acked || !c.m.attr.Caps.Has(device.CapOverlooksFirstFrames) || c.owner.Health().EarlyData {
-		return false
-	}
-	c.acked = true
-	c.deadline.stop()
-	c.tick.set(c, replyPause, func() { c.step(happened(device.Established, nil)) })
-	return true
-}
-
-// scheduleNudges sends the further bytes that make an acceptor read the frames that it
-// overlooked. The acceptor gets them by asking, since a C peer sends none; it waits
-// longer, because its peer fails on a frame that comes with the handshake's reply.
-func (c *conn) scheduleNudges(dialled bool) {
-	opcode, first := device.OpWrite, firstNudge
-	if !dialled {
-		opcode, first = device.OpRead, 4*firstNudge
-	}
-	if !c.m.attr.Caps.Has(device.CapOverlooksFirstFrames) || !dialled && c.terms.ReadsOut == 0 {
-		return
-	}
-	nudge := func() {
-		// An empty read breaks a soft iWARP peer that is busy sending. With such a peer
-		// the device here is reading, and needs no nudge.
-		if watcher, ok := c.id.(device.InputWatcher); dialled || !ok || !watcher.IsReading() {
-			c.owner.Nudge(opcode)
-		}
-	}
-	c.deadline.set(c, first, func() {
-		nudge()
-		c.deadline.set(c, secondNudge, nudge)
-	})
-}
-
 func (c *conn) scheduleKeepalive() {
 	if c.terms.Keepalive > 0 {
-		c.keepaliveIn(c.terms.Keepalive)
+		c.keepaliveIn(c.terms.Keepalive, c.owner.Traffic(), false)
 	}
 }
 
-func (c *conn) keepaliveIn(delay time.Duration) {
+func (c *conn) keepaliveIn(delay time.Duration, before spi.Traffic, probed bool) {
 	interval := c.terms.Keepalive
 	c.tick.set(c, delay, func() {
 		// An iWARP write completes when TCP has it, so only a read proves anything,
 		// and nothing times it out. Elsewhere the transport's retries do both.
 		iwarp := c.m.attr.Transport == device.IWARP
-		if iwarp && c.owner.Heard() {
+		now := c.owner.Traffic()
+		if iwarp && now.Arrived != before.Arrived {
 			// A message is proof enough, and an empty read breaks a soft iWARP peer that
 			// is busy sending. Looking again sooner still finds a loss within two intervals.
-			c.keepaliveIn(interval / 2)
+			c.keepaliveIn(interval/2, now, false)
 			return
 		}
 		opcode := device.OpWrite
 		if iwarp && c.terms.ReadsOut > 0 {
 			opcode = device.OpRead
 		}
-		if answered := c.owner.Probe(opcode); !answered && iwarp {
+		if iwarp && probed && now.Completed == before.Completed {
 			c.step(happened(transportFault, fmt.Errorf("no answer to a keepalive within %v; the peer has gone, or a message is waiting for a receive: %w", interval, dat.StatusTransport)))
 			return
 		}
-		c.keepaliveIn(interval)
+		c.owner.Probe(opcode)
+		c.keepaliveIn(interval, now, true)
 	})
 }
 
