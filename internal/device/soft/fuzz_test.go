@@ -20,6 +20,9 @@ type scriptedSocket struct {
 }
 
 func (s *scriptedSocket) read(first, second []byte) (int, error) {
+	if len(first) == 0 {
+		panic("a read with no room")
+	}
 	if len(s.input) == 0 {
 		return 0, io.EOF
 	}

@@ -56,6 +56,10 @@ func (c *conn) receive() {
 		c.expectNothing()
 		return
 	}
+	if c.stopped {
+		// A message that waited for a receive may have left the buffer full.
+		r.start, r.inFrame = r.end, false
+	}
 	spares := &c.qp.poller.spares
 	for limit, more := r.bytes+turnBytes, true; more && r.bytes < limit && !r.starved && !r.ended; {
 		r.makeRoom(spares)
