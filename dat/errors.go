@@ -16,8 +16,8 @@ const (
 	ErrInsufficientResources Return = 0x00030000
 	// ErrInternal means that the device failed.
 	ErrInternal Return = 0x00040000
-	// ErrInvalidHandle means that a handle is closed, or that one given as an argument
-	// is nil or another adapter's.
+	// ErrInvalidHandle means that a handle is closed or was made by no constructor, or
+	// that one given as an argument is nil or another adapter's.
 	ErrInvalidHandle Return = 0x00050000
 	// ErrInvalidParameter means that an argument or setting is out of range.
 	ErrInvalidParameter Return = 0x00060000

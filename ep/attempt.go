@@ -218,7 +218,7 @@ func (a *attempt) Ended(final dat.Event) {
 	if a.established {
 		e.disconnects++
 	}
-	if !e.closed {
+	if !e.member.Closed() {
 		e.report(e.setup.connectionEVD, final)
 	}
 }
@@ -226,7 +226,7 @@ func (a *attempt) Ended(final dat.Event) {
 func (a *attempt) Released() {
 	e := a.ep
 	e.unreleased = slices.DeleteFunc(e.unreleased, func(other *attempt) bool { return other == a })
-	if !e.closed {
+	if !e.member.Closed() {
 		a.releasedAt = time.Now()
 	}
 	close(a.released)

@@ -77,6 +77,9 @@ func (e *EP) destination(op string) (netip.AddrPort, error) {
 }
 
 func (e *EP) connect(op string, to netip.AddrPort, options ConnectOptions) error {
+	if e.member.Closed() {
+		return daterr.Closed(op)
+	}
 	if err := daterr.CheckDestination(op, to.Addr()); err != nil {
 		return err
 	}
@@ -184,7 +187,7 @@ func (e *EP) Disconnect(flags dat.CloseFlags) error {
 func (e *EP) WaitTimewait(ctx context.Context) (time.Time, error) {
 	const op = "ep.WaitTimewait"
 	e.mu.Lock()
-	a, closed := e.latest, e.closed
+	a, closed := e.latest, e.member.Closed()
 	e.mu.Unlock()
 	switch {
 	case closed:

@@ -36,7 +36,6 @@ type EP struct {
 	// mu decides everything about the connection, for the provider too. Posts and
 	// completions do not take it.
 	mu          sync.Mutex
-	closed      bool
 	state       dat.EPState
 	reservation *spi.Reservation // overrides StateUnconnected while it lasts
 	setup       *setup
@@ -91,7 +90,6 @@ func (e *EP) Close() error { return daterr.Wrap("ep.Close", e.member.Close()) }
 func (e *EP) destroy() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.closed = true
 	for _, a := range slices.Clone(e.unreleased) {
 		a.conn.Close()
 	}
@@ -160,7 +158,10 @@ func (e *EP) State() dat.EPState {
 }
 
 func (e *EP) currentState() dat.EPState {
-	if e.state == dat.StateUnconnected {
+	switch {
+	case e.member.Closed():
+		return dat.StateDisconnected
+	case e.state == dat.StateUnconnected:
 		return e.reservation.State()
 	}
 	return e.state
@@ -170,7 +171,7 @@ func (e *EP) currentState() dat.EPState {
 func (e *EP) expect(op string, states ...dat.EPState) error {
 	state := e.currentState()
 	switch {
-	case e.closed:
+	case e.member.Closed():
 		return daterr.Closed(op)
 	case slices.Contains(states, state):
 		return nil
@@ -226,7 +227,7 @@ func (t *Tally) add(bytes uint32) {
 func (e *EP) Query() (Param, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed {
+	if e.member.Closed() {
 		return Param{}, daterr.Closed("ep.Query")
 	}
 	param := Param{Config: e.setup.Config, Zone: e.setup.zoneHandle, State: e.currentState()}

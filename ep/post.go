@@ -19,22 +19,34 @@ import (
 // are the caller's again at once. On iWARP, a completed send or write has reached
 // TCP, and not necessarily the peer.
 func (e *EP) Post(requests []dat.Request) (int, error) {
+	if e.member.Closed() {
+		return 0, daterr.Closed("ep.Post")
+	}
 	return e.requests.post("ep.Post", requests)
 }
 
 // PostSend posts one message, as [EP.Post] does. It fills the peer's next receive.
 func (e *EP) PostSend(cookie dat.Cookie, flags dat.CompletionFlags, segments ...dat.Segment) error {
+	if e.member.Closed() {
+		return daterr.Closed("ep.PostSend")
+	}
 	return e.requests.postOne("ep.PostSend", &dat.Request{Op: dat.OpSend, Cookie: cookie, Flags: flags, Segments: segments}, device.OpSend)
 }
 
 // PostWrite posts one RDMA write of segments to the start of remote, as [EP.Post] does.
 func (e *EP) PostWrite(cookie dat.Cookie, flags dat.CompletionFlags, remote dat.Remote, segments ...dat.Segment) error {
+	if e.member.Closed() {
+		return daterr.Closed("ep.PostWrite")
+	}
 	return e.requests.postOne("ep.PostWrite", &dat.Request{Op: dat.OpWrite, Cookie: cookie, Flags: flags, Remote: remote, Segments: segments}, device.OpWrite)
 }
 
 // PostRead posts one RDMA read that fills segments from the start of remote, as
 // [EP.Post] does. Register their memory with [dat.ReadTarget].
 func (e *EP) PostRead(cookie dat.Cookie, flags dat.CompletionFlags, remote dat.Remote, segments ...dat.Segment) error {
+	if e.member.Closed() {
+		return daterr.Closed("ep.PostRead")
+	}
 	_, err := e.requests.post("ep.PostRead", []dat.Request{{Op: dat.OpRead, Cookie: cookie, Flags: flags, Remote: remote, Segments: segments}})
 	return err
 }
@@ -48,6 +60,9 @@ func (e *EP) PostRead(cookie dat.Cookie, flags dat.CompletionFlags, remote dat.R
 // can be neither closed nor bound on another endpoint.
 func (e *EP) PostBind(cookie dat.Cookie, flags dat.CompletionFlags, rmr dat.RMR, segment dat.Segment, privileges dat.Privileges) (dat.Remote, error) {
 	const op = "ep.PostBind"
+	if e.member.Closed() {
+		return dat.Remote{}, daterr.Closed(op)
+	}
 	window, ok := handle.Inner[spi.Window](rmr)
 	if !ok {
 		return dat.Remote{}, daterr.Refuse(op, dat.ErrInvalidHandle, "the RMR is nil")
@@ -60,12 +75,18 @@ func (e *EP) PostBind(cookie dat.Cookie, flags dat.CompletionFlags, rmr dat.RMR,
 // memory is the device's until then. A message that is longer than its receive
 // breaks the connection. A full queue gives [dat.ErrInsufficientResources].
 func (e *EP) PostRecv(cookie dat.Cookie, segments ...dat.Segment) error {
+	if e.member.Closed() {
+		return daterr.Closed("ep.PostRecv")
+	}
 	_, err := e.recvs.post("ep.PostRecv", []dat.Receive{{Cookie: cookie, Segments: segments}})
 	return err
 }
 
 // PostRecvs is [EP.PostRecv] for a batch, and returns as [EP.Post] does.
 func (e *EP) PostRecvs(receives []dat.Receive) (int, error) {
+	if e.member.Closed() {
+		return 0, daterr.Closed("ep.PostRecvs")
+	}
 	return e.recvs.post("ep.PostRecvs", receives)
 }
 
@@ -78,7 +99,7 @@ func (e *EP) SetWatermarks(soft, hard int) error {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed {
+	if e.member.Closed() {
 		return daterr.Closed(op)
 	}
 	e.setup.SoftWatermark, e.setup.HardWatermark = soft, hard

@@ -35,7 +35,6 @@ type SRQ struct {
 	device     device.SRQ
 
 	mu           sync.Mutex
-	closed       bool
 	config       SRQConfig
 	lowWatermark int
 	// Receives complete in any order, so they have a free list and not a ring.
@@ -90,7 +89,6 @@ func (s *SRQ) Close() error { return daterr.Wrap("ep.SRQ.Close", s.member.Close(
 func (s *SRQ) destroy() error {
 	adapter := s.zone.Adapter
 	s.mu.Lock()
-	s.closed = true
 	holders := slices.Collect(maps.Keys(s.holders))
 	s.mu.Unlock()
 	adapter.RemoveSRQ(s.device)
@@ -114,7 +112,7 @@ func (s *SRQ) PostRecvs(receives []dat.Receive) (int, error) {
 func (s *SRQ) post(op string, receives []dat.Receive) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed {
+	if s.member.Closed() {
 		return 0, daterr.Closed(op)
 	}
 	var err error
@@ -191,12 +189,12 @@ func (s *SRQ) giveBack(cookie dat.Cookie, d spi.Dispatcher) dat.Event {
 // not fit, and with [dat.ErrModelNotSupported] on a device that cannot resize.
 func (s *SRQ) Resize(maxRecvs int) error {
 	const op = "ep.SRQ.Resize"
-	adapter := s.zone.Adapter
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed {
+	if s.member.Closed() {
 		return daterr.Closed(op)
 	}
+	adapter := s.zone.Adapter
 	if err := adapter.Require(op, device.CapSRQResize, "way to resize an SRQ"); err != nil {
 		return err
 	}
@@ -220,7 +218,7 @@ func (s *SRQ) SetLowWatermark(level int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.closed:
+	case s.member.Closed():
 		return daterr.Closed(op)
 	case level < 0 || level > s.config.MaxRecvs:
 		return daterr.Refuse(op, dat.ErrInvalidParameter, "the level is %d; use 0 to MaxRecvs, which is %d", level, s.config.MaxRecvs)
@@ -247,7 +245,7 @@ type SRQParam struct {
 func (s *SRQ) Query() (SRQParam, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed {
+	if s.member.Closed() {
 		return SRQParam{}, daterr.Closed("ep.SRQ.Query")
 	}
 	return SRQParam{SRQConfig: s.config, Zone: s.zoneHandle, LowWatermark: s.lowWatermark, PendingRecvs: s.outstanding()}, nil

@@ -26,8 +26,7 @@ type CNO struct {
 	ready   chan struct{}
 
 	mu        sync.Mutex // a leaf
-	closed    bool
-	triggered []*EVD // in the order in which they get their turn
+	triggered []*EVD     // in the order in which they get their turn
 	agent     func(*EVD)
 }
 
@@ -58,7 +57,7 @@ func (c *CNO) Close() error { return daterr.Wrap("evd.CNO.Close", c.member.Close
 func (c *CNO) destroy() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.closed, c.agent = true, nil
+	c.agent = nil
 	close(c.ready)
 	return nil
 }
@@ -74,7 +73,7 @@ func (c *CNO) Triggered() (*EVD, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
-	case c.closed:
+	case c.member.Closed():
 		return nil, daterr.Closed("evd.CNO.Triggered")
 	case len(c.triggered) == 0:
 		return nil, dat.ErrQueueEmpty
@@ -117,7 +116,7 @@ func (c *CNO) Wait(ctx context.Context) (*EVD, error) {
 func (c *CNO) SetAgent(agent func(*EVD)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed {
+	if c.member.Closed() {
 		return daterr.Closed("evd.CNO.SetAgent")
 	}
 	c.agent = agent
@@ -137,7 +136,7 @@ type CNOParam struct {
 func (c *CNO) Query() (CNOParam, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed {
+	if c.member.Closed() {
 		return CNOParam{}, daterr.Closed("evd.CNO.Query")
 	}
 	return CNOParam{CNOConfig: CNOConfig{Agent: c.agent}, Triggered: len(c.triggered)}, nil
@@ -177,7 +176,7 @@ func (c *CNO) announce() {
 func (c *CNO) reannounce() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.closed {
+	if !c.member.Closed() {
 		c.announce()
 	}
 }

@@ -36,7 +36,7 @@ func (e *EVD) DequeueBatch(events []dat.Event) (n int, err error) {
 
 // refill fails unless there is an event to take.
 func (e *EVD) refill() error {
-	if e.closed {
+	if e.member.Closed() {
 		return daterr.Closed(opDequeue)
 	}
 	e.counters.Dequeues++

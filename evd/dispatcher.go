@@ -143,7 +143,7 @@ func (e *EVD) overflow() {
 // settle follows every change to the queue, before the lock is let go: it tells
 // whoever should know.
 func (e *EVD) settle() {
-	if e.closed {
+	if e.member.Closed() {
 		e.events.Discard()
 		return
 	}

@@ -70,7 +70,6 @@ type EVD struct {
 
 	mu         sync.Mutex
 	changed    sync.Cond // the waiter left the CQ or its wait, or the pump ended
-	closed     bool
 	events     eventq.Queue
 	length     int
 	overflowed bool // and reported, until the queue is within its length again
@@ -128,7 +127,6 @@ func New(adapter dat.IA, config Config) (*EVD, error) {
 	}
 	e.changed.L = &e.mu
 	handle.SetInner(e, (*dispatcher)(e))
-	e.member.BeforeClear = e.abort
 	if err := inner.Tree.Join(&e.member, handle.EVD, func() error { return nil }, e.destroy, uses...); err != nil {
 		return nil, daterr.Wrap(op, err)
 	}
@@ -140,27 +138,18 @@ func New(adapter dat.IA, config Config) (*EVD, error) {
 // EVD, and for the adapter's asynchronous one.
 func (e *EVD) Close() error {
 	const op = "evd.Close"
-	if !e.member.Closed() && e.adapter != nil && e.adapter.Async == (*dispatcher)(e) {
+	if !e.member.Closed() && e.adapter.Async == (*dispatcher)(e) {
 		return daterr.Refuse(op, dat.ErrInvalidState, "the asynchronous EVD closes only with its adapter")
 	}
 	return daterr.Wrap(op, e.member.Close())
 }
 
-// abort ends waits and keeps the queue empty from now on. An adapter's close does
-// this first, so that its endpoints have no events to search for.
-func (e *EVD) abort() {
+func (e *EVD) destroy() error {
 	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.closed = true
 	e.events.Discard()
 	e.setTriggered(false)
 	e.wakeWaiter()
 	e.steerPump()
-}
-
-func (e *EVD) destroy() error {
-	e.abort()
-	e.mu.Lock()
 	for e.waiter.present || e.pumping {
 		e.changed.Wait()
 	}
@@ -296,7 +285,7 @@ func (e *EVD) SetCNO(cno *CNO) error {
 func (e *EVD) modify(op string, change func() error) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed {
+	if e.member.Closed() {
 		return daterr.Closed(op)
 	}
 	defer e.settle()

@@ -18,7 +18,7 @@ func (d *dispatcher) Demand(delta int) {
 }
 
 func (e *EVD) needsPump() bool {
-	return !e.closed && e.cq != nil && (e.cno != nil || e.demand > 0)
+	return !e.member.Closed() && e.cq != nil && (e.cno != nil || e.demand > 0)
 }
 
 // steerPump starts the pump, or has it look again at whether and how to run.
@@ -66,7 +66,7 @@ func (d *dispatcher) Watch(w spi.Watched) { (*EVD)(d).watch(w) }
 func (e *EVD) watch(queues ...spi.Watched) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed || len(queues) == 0 {
+	if e.member.Closed() || len(queues) == 0 {
 		return
 	}
 	switch {
@@ -85,7 +85,7 @@ func (e *EVD) patrol() {
 	clear(e.watched)
 	e.watched = e.watched[:0]
 	// A failure wakes a waiter by itself, and this must not wake it for less.
-	if !e.closed && !e.waiter.present && !e.pumping {
+	if !e.member.Closed() && !e.waiter.present && !e.pumping {
 		e.drain()
 		e.settle()
 	}

@@ -57,7 +57,7 @@ func (e *EVD) WaitBatch(ctx context.Context, events []dat.Event, threshold int) 
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch {
-	case e.closed:
+	case e.member.Closed():
 		return 0, daterr.Closed(opWait)
 	case len(events) == 0:
 		return 0, daterr.Refuse(opWait, dat.ErrInvalidParameter, "the slice has no room for an event")
@@ -75,7 +75,7 @@ func (e *EVD) WaitBatch(ctx context.Context, events []dat.Event, threshold int) 
 	}
 	e.waiter.present, e.waiter.threshold = false, 0
 	e.settle()
-	if e.closed {
+	if e.member.Closed() {
 		e.changed.Broadcast()
 	}
 	return n, err
@@ -121,7 +121,7 @@ func (e *EVD) satisfied() bool {
 
 func (e *EVD) interruption(ctx context.Context) error {
 	switch {
-	case e.closed:
+	case e.member.Closed():
 		return daterr.Refuse(opWait, dat.ErrAbort, "the EVD was closed")
 	case e.waiter.evicted:
 		return daterr.Refuse(opWait, dat.ErrInvalidState, "the EVD is not waitable")

@@ -24,18 +24,19 @@ type node = handle.Node
 // IA is an open interface adapter. As a [dat.Handle] it has a consumer context.
 type IA struct {
 	node
-	inner    spi.Adapter
-	name     string
-	provider dat.Provider
-	async    *evd.EVD
-	counters counters
+	inner      spi.Adapter
+	attributes Attributes
+	async      *evd.EVD
+	counters   counters
 }
 
 // start builds an adapter on dev, and closes that if it fails.
 func start(name string, dev device.Device, config Config) (*IA, error) {
-	a := &IA{name: name, provider: config.Provider}
+	a := &IA{}
 	a.inner.Device, a.inner.Attr = dev, dev.Attr()
 	a.inner.Inline, a.inner.Log = max(config.MaxInline, 0), config.Logger
+	a.attributes = attributesOf(name, config.Provider, dev.Attr())
+	a.inner.Tree.Open()
 	handle.SetInner(a, &a.inner)
 
 	var err error
@@ -48,6 +49,7 @@ func start(name string, dev device.Device, config Config) (*IA, error) {
 	if a.inner.CM, err = provider.Start(dev, config.Logger, a.report); err != nil {
 		return nil, daterr.Refuse(opOpen, dat.ErrInvalidParameter, "%w", errors.Join(err, dev.Close()))
 	}
+	a.attributes.MaxRejectData = a.inner.CM.MaxRejectData()
 	return a, nil
 }
 
@@ -76,10 +78,10 @@ func describe(event device.Event) error {
 
 // Name returns the name that the adapter was opened by or, for "auto", the one that
 // was chosen.
-func (a *IA) Name() string { return a.name }
+func (a *IA) Name() string { return a.attributes.Name }
 
 // Addr returns the adapter's address, which is unspecified if it uses them all.
-func (a *IA) Addr() netip.Addr { return a.inner.Attr.Addr }
+func (a *IA) Addr() netip.Addr { return a.attributes.Addr }
 
 // AsyncEVD returns the EVD for errors and warnings that belong to no operation,
 // such as [dat.AsyncIACatastrophic]. It is closed with the adapter. It need not be

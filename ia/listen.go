@@ -43,6 +43,7 @@ type ServicePoint struct {
 	node
 	member   handle.Member
 	adapter  *IA
+	addr     netip.Addr
 	evd      *evd.EVD
 	requests spi.Dispatcher
 	options  ListenOptions
@@ -68,7 +69,7 @@ func (a *IA) Listen(qualifier dat.Qualifier, events *evd.EVD, options ListenOpti
 			return nil, err
 		}
 	}
-	s := &ServicePoint{adapter: a, evd: events, requests: requests, options: options, qualifier: qualifier}
+	s := &ServicePoint{adapter: a, addr: a.Addr(), evd: events, requests: requests, options: options, qualifier: qualifier}
 	if err := a.inner.Tree.Join(&s.member, handle.ServicePoint, s.listen, s.destroy, requests.Member()); err != nil {
 		return nil, daterr.Wrap(opListen, err)
 	}
@@ -136,7 +137,7 @@ func (s *ServicePoint) Qualifier() dat.Qualifier { return s.qualifier }
 
 // Addr returns the adapter's address, and the port of the qualifier.
 func (s *ServicePoint) Addr() netip.AddrPort {
-	return netip.AddrPortFrom(s.adapter.Addr(), s.qualifier.Port())
+	return netip.AddrPortFrom(s.addr, s.qualifier.Port())
 }
 
 // ServicePointParam describes a service point.

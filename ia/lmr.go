@@ -21,7 +21,7 @@ type LMR struct {
 }
 
 func regionOf(lmr dat.LMR) *spi.Region {
-	if m, ok := lmr.(*LMR); ok && m != nil && m.zone != nil {
+	if m, ok := lmr.(*LMR); ok && m != nil {
 		return &m.inner
 	}
 	return nil
@@ -34,6 +34,9 @@ func regionOf(lmr dat.LMR) *spi.Region {
 // against the locked-memory limit, so register once and reuse.
 func (z *PZ) Register(buf []byte, privileges dat.Privileges) (*LMR, error) {
 	const op = "ia.PZ.Register"
+	if z.inner.Closed() {
+		return nil, daterr.Closed(op)
+	}
 	adapter := z.inner.Adapter
 	if len(buf) == 0 || uint64(len(buf)) > adapter.Attr.MaxMRSize {
 		return nil, daterr.Refuse(op, dat.ErrInvalidParameter, "the slice has %d bytes; a region has 1 to %d", len(buf), adapter.Attr.MaxMRSize)

@@ -4,8 +4,10 @@ import (
 	"math"
 	"net/netip"
 	"strconv"
+	"strings"
 	"sync/atomic"
 
+	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
@@ -46,6 +48,16 @@ type Attributes struct {
 	Provider        string
 	Transport       Transport
 	Addr            netip.Addr
+
+	// Driver is the kernel's driver, such as "mlx5", and Library is rdma-core's version.
+	// Habits names what is done to suit that driver, separated by commas. All three are
+	// empty on an embedded device.
+	Driver, Library, Habits string
+	// NUMANode is the node that the adapter is attached to, or [dat.None] if the system
+	// names none.
+	NUMANode int
+	// CompletionVectors is how many interrupts evd.Config can choose from, if any.
+	CompletionVectors int
 
 	// How many objects can exist. The EVDs counted are those that endpoints use.
 	MaxEPs, MaxEVDs, MaxPZs, MaxLMRs, MaxRMRs, MaxSRQs int
@@ -98,11 +110,18 @@ type Census struct{ Made, Open uint64 }
 type counters struct{ requests, refused, asyncErrors atomic.Uint64 }
 
 // Attributes returns what the adapter is and can do, which never changes.
-func (a *IA) Attributes() Attributes {
-	d := a.inner.Attr
+func (a *IA) Attributes() Attributes { return a.attributes }
+
+// attributesOf leaves out MaxRejectData, which only the running provider knows.
+func attributesOf(name string, provider dat.Provider, d *device.Attr) Attributes {
+	node := dat.None
+	if d.HasNUMANode {
+		node = d.NUMANode
+	}
 	return Attributes{
-		Name: a.name, Device: d.Name, Vendor: d.Vendor, HardwareVersion: d.Hardware, Firmware: d.Firmware,
-		Provider: a.provider.Name(), Transport: Transport(d.Transport), Addr: d.Addr,
+		Name: name, Device: d.Name, Vendor: d.Vendor, HardwareVersion: d.Hardware, Firmware: d.Firmware,
+		Provider: provider.Name(), Transport: Transport(d.Transport), Addr: d.Addr,
+		Driver: d.Driver, Library: d.Library, Habits: strings.Join(d.Habits, ", "), NUMANode: node, CompletionVectors: d.Vectors,
 
 		MaxEPs: d.MaxQP, MaxEVDs: d.MaxCQ, MaxPZs: d.MaxPD, MaxLMRs: d.MaxMR, MaxRMRs: d.MaxWindow, MaxSRQs: d.MaxSRQ,
 		MaxLMRSize: d.MaxMRSize, MaxMessage: uint64(d.MaxMessage),
@@ -112,7 +131,7 @@ func (a *IA) Attributes() Attributes {
 		MaxReadsIn: min(d.MaxReadsIn, math.MaxUint8), MaxReadsOut: min(d.MaxReadsOut, math.MaxUint8),
 		MaxSRQRecvs: spi.MaxSRQDepth(d), MaxSRQSegments: d.MaxSRQSGE,
 
-		MaxConnectData: d.MaxConnectData, MaxAcceptData: d.MaxAcceptData, MaxRejectData: a.inner.CM.MaxRejectData(),
+		MaxConnectData: d.MaxConnectData, MaxAcceptData: d.MaxAcceptData,
 
 		Immediate:            d.Caps.Has(device.CapImmediate),
 		Atomics:              d.Caps.Has(device.CapAtomics),

@@ -54,6 +54,9 @@ func (b *binding) release() {
 // NewRMR makes an unbound remote memory region in the zone.
 func (z *PZ) NewRMR(config RMRConfig) (*RMR, error) {
 	const op = "ia.PZ.NewRMR"
+	if z.inner.Closed() {
+		return nil, daterr.Closed(op)
+	}
 	adapter := z.inner.Adapter
 	var err error
 	switch config.Scope {

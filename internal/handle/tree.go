@@ -31,39 +31,43 @@ const (
 	kinds
 )
 
-// Tree holds the open handles of one adapter. Its lock is a leaf: it is never
-// held while a handle is built or destroyed.
+// Tree holds the open handles of one adapter. The zero Tree is sealed. Its lock is a
+// leaf: it is never held while a handle is built or destroyed.
 type Tree struct {
 	busy sync.WaitGroup // constructors and closes in progress
 
 	mu       sync.Mutex
-	closing  bool
+	unsealed bool
 	building int
 	open     [kinds]map[*Member]struct{}
 	made     [kinds]uint64
 }
 
-// Member is one handle's place in a [Tree].
+// Member is one handle's place in a [Tree], and the one record of whether the handle
+// is open. The zero Member is closed, so a handle that no constructor made is refused
+// wherever a closed one is.
 type Member struct {
-	// BeforeClear, if set before Join, runs before Clear destroys any member.
-	BeforeClear func()
-
 	tree    *Tree
 	kind    Kind
 	destroy func() error
-	closed  atomic.Bool
+	open    atomic.Bool
 
 	// Guarded by tree.mu.
 	uses  []*Member
 	users int
 }
 
+// Open lets members join a new tree.
+func (t *Tree) Open() { t.unsealed = true }
+
 // Join runs build, which leaves nothing behind if it fails, and makes m a member
 // that uses the others. Whichever close comes first then runs destroy, once.
 func (t *Tree) Join(m *Member, kind Kind, build, destroy func() error, uses ...*Member) error {
 	m.tree, m.kind, m.destroy = t, kind, destroy
 	t.mu.Lock()
+	m.open.Store(true)
 	if err := m.use(uses); err != nil {
+		m.open.Store(false)
 		t.mu.Unlock()
 		return err
 	}
@@ -81,6 +85,7 @@ func (t *Tree) Join(m *Member, kind Kind, build, destroy func() error, uses ...*
 	m.users--
 	t.building--
 	if err != nil {
+		m.open.Store(false)
 		m.release()
 		return err
 	}
@@ -92,8 +97,11 @@ func (t *Tree) Join(m *Member, kind Kind, build, destroy func() error, uses ...*
 	return nil
 }
 
-// Closed reports whether a close of m has begun.
-func (m *Member) Closed() bool { return m.closed.Load() }
+// Closed reports whether a close of m has begun, or m never joined a tree.
+func (m *Member) Closed() bool { return !m.open.Load() }
+
+// In reports whether m joined t.
+func (m *Member) In(t *Tree) bool { return m.tree == t }
 
 // Use replaces the members that m uses, or fails and changes nothing.
 func (m *Member) Use(uses ...*Member) error {
@@ -103,7 +111,7 @@ func (m *Member) Use(uses ...*Member) error {
 }
 
 func (m *Member) use(uses []*Member) error {
-	if m.tree.closing || m.Closed() || slices.ContainsFunc(uses, (*Member).Closed) {
+	if !m.tree.unsealed || m.Closed() || slices.ContainsFunc(uses, (*Member).Closed) {
 		return ErrClosed
 	}
 	m.release()
@@ -141,20 +149,20 @@ func (m *Member) Release() {
 
 // Close destroys m, unless it is closed or in use.
 func (m *Member) Close() error {
-	t := m.tree
-	if t == nil {
-		return ErrClosed // no constructor made it
+	if m.Closed() {
+		return ErrClosed
 	}
+	t := m.tree
 	t.mu.Lock()
 	switch {
-	case t.closing || m.Closed():
+	case !t.unsealed || m.Closed():
 		t.mu.Unlock()
 		return ErrClosed
 	case m.users > 0:
 		t.mu.Unlock()
 		return ErrInUse
 	}
-	m.closed.Store(true)
+	m.open.Store(false)
 	t.busy.Add(1)
 	t.mu.Unlock()
 	defer t.busy.Done()
@@ -180,24 +188,24 @@ func (t *Tree) Seal(limit int) error {
 		open += len(members)
 	}
 	switch {
-	case t.closing:
+	case !t.unsealed:
 		t.mu.Unlock()
 		return ErrClosed
 	case limit >= 0 && open > limit:
 		t.mu.Unlock()
 		return ErrInUse
 	}
-	t.closing = true
+	t.unsealed = false
 	t.mu.Unlock()
 	t.busy.Wait()
 	return nil
 }
 
-// Sealed reports whether Seal has succeeded.
+// Sealed reports whether Seal has succeeded, or t was never opened.
 func (t *Tree) Sealed() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.closing
+	return !t.unsealed
 }
 
 // Clear destroys every member of a sealed tree.
@@ -209,13 +217,11 @@ func (t *Tree) Clear() error {
 		members = slices.AppendSeq(members, maps.Keys(t.open[kind]))
 	}
 	t.mu.Unlock()
+	// All count as closed from the start, so that none reports another's end.
 	for _, m := range members {
-		if m.BeforeClear != nil {
-			m.BeforeClear()
-		}
+		m.open.Store(false)
 	}
 	for _, m := range members {
-		m.closed.Store(true)
 		errs = append(errs, m.leave())
 	}
 	return errors.Join(errs...)
