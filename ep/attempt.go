@@ -11,7 +11,9 @@ import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/memreg"
 	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/workq"
 )
 
 // attempt is one try at a connection, from Connect or Accept to the end of
@@ -33,7 +35,7 @@ type attempt struct {
 // link is one queue pair, and what its completions have shown. A queue pair
 // cannot be tried twice: on soft iWARP a rejection leaves it unusable.
 type link struct {
-	spi.Binder
+	memreg.Binder
 	// conn is set once the provider can be told, and cleared when it has no need.
 	conn      atomic.Pointer[spi.Conn]
 	fault     atomic.Pointer[error]
@@ -84,7 +86,7 @@ func (a *attempt) makeQP() error {
 	e, s := a.ep, a.ep.setup
 	requestHome, recvHome := s.homes()
 	config := device.QPConfig{
-		SendDepth: s.MaxRequests + spi.SpareRequests, SendSGE: s.MaxRequestSegments,
+		SendDepth: s.MaxRequests + workq.SpareRequests, SendSGE: s.MaxRequestSegments,
 		RecvDepth: s.MaxRecvs, RecvSGE: s.MaxRecvSegments,
 		Inline: e.adapter.Inline,
 	}
@@ -102,7 +104,7 @@ func (a *attempt) makeQP() error {
 	if err != nil {
 		return err
 	}
-	a.link = &link{Binder: spi.Binder{QP: qp}}
+	a.link = &link{Binder: memreg.Binder{QP: qp}}
 	e.requests.attach(a.link, requestHome)
 	if err := e.recvs.attach(a.link, recvHome); err != nil {
 		a.dropQP(keepWork)

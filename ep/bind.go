@@ -8,7 +8,7 @@ import (
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/eventq"
-	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/memreg"
 )
 
 // bindList holds, in order, what the ring's slots have no room for. Its lock is
@@ -24,7 +24,7 @@ type pendingBind struct {
 	settle func(ok bool)
 }
 
-func (q *requestQueue) bind(op string, cookie dat.Cookie, flags dat.CompletionFlags, rmr dat.RMR, window spi.Window, request spi.BindRequest) (dat.Remote, error) {
+func (q *requestQueue) bind(op string, cookie dat.Cookie, flags dat.CompletionFlags, rmr dat.RMR, window memreg.Window, request memreg.BindRequest) (dat.Remote, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	switch {

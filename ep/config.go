@@ -9,7 +9,9 @@ import (
 	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/memreg"
 	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/workq"
 )
 
 const (
@@ -53,14 +55,14 @@ type Config struct {
 type setup struct {
 	Config
 	zoneHandle dat.PZ
-	zone       *spi.Zone
+	zone       *memreg.Zone
 	uses       []*handle.Member
 	// Each is nil if the Config has no EVD for it.
 	recvEVD, requestEVD, connectionEVD spi.Dispatcher
 }
 
 func newSetup(op string, zone dat.PZ, config Config) (*setup, error) {
-	inner, ok := handle.Inner[*spi.Zone](zone)
+	inner, ok := handle.Inner[*memreg.Zone](zone)
 	if !ok {
 		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "the zone is nil")
 	}
@@ -98,7 +100,7 @@ func (s *setup) findEVDs(op string) error {
 		if chosen == nil {
 			continue
 		}
-		d, err := spi.DispatcherFor(op, role.name, chosen, s.zone.Adapter, role.stream)
+		d, err := s.zone.Adapter.EVD(op, role.name, chosen, role.stream)
 		if err != nil {
 			return err
 		}
@@ -110,7 +112,7 @@ func (s *setup) findEVDs(op string) error {
 
 func (s *setup) size(op string) error {
 	attr := s.zone.Adapter.Attr
-	depth := spi.MaxDepth(attr)
+	depth := workq.MaxDepth(attr)
 	for _, size := range []struct {
 		name             string
 		value            *int

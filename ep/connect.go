@@ -9,6 +9,7 @@ import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/reservation"
 	"github.com/udapl/udapl/internal/spi"
 )
 
@@ -115,7 +116,7 @@ func (e *EP) connect(op string, to netip.AddrPort, options ConnectOptions) error
 // unconnected, or the one that the request names.
 func (e *EP) Accept(request dat.CR, options AcceptOptions) error {
 	const op = "ep.Accept"
-	ticket, ok := handle.Inner[*spi.Ticket](request)
+	ticket, ok := handle.Inner[*reservation.Ticket](request)
 	if !ok || ticket.Adapter != e.adapter {
 		return daterr.Refuse(op, dat.ErrInvalidHandle, "the request is nil or belongs to another adapter")
 	}

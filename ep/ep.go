@@ -22,7 +22,10 @@ import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/iacore"
+	"github.com/udapl/udapl/internal/reservation"
 	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/workq"
 )
 
 type node = handle.Node
@@ -31,13 +34,13 @@ type node = handle.Node
 type EP struct {
 	node
 	member  handle.Member
-	adapter *spi.Adapter
+	adapter *iacore.Adapter
 
 	// mu decides everything about the connection, for the provider too. Posts and
 	// completions do not take it.
 	mu          sync.Mutex
 	state       dat.EPState
-	reservation *spi.Reservation // overrides StateUnconnected while it lasts
+	reservation *reservation.Reservation // overrides StateUnconnected while it lasts
 	setup       *setup
 	latest      *attempt   // nil before the first
 	unreleased  []*attempt // the live one, and those in timewait
@@ -77,7 +80,7 @@ func Of(event dat.Event) *EP {
 // apply needs both queues' locks, once others can see e.
 func (e *EP) apply(s *setup) {
 	e.setup = s
-	e.requests.configure(s, s.MaxRequests+spi.SpareRequests)
+	e.requests.configure(s, s.MaxRequests+workq.SpareRequests)
 	e.recvs.configure(s, s.MaxRecvs)
 }
 
@@ -247,7 +250,7 @@ func (e *EP) Query() (Param, error) {
 // endpoint is the side of an EP that service points see.
 type endpoint EP
 
-func (inner *endpoint) Reserve(op string, adapter *spi.Adapter, state dat.EPState) (*spi.Reservation, error) {
+func (inner *endpoint) Reserve(op string, adapter *iacore.Adapter, state dat.EPState) (*reservation.Reservation, error) {
 	e := (*EP)(inner)
 	if adapter != e.adapter {
 		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "the endpoint belongs to another adapter")
@@ -257,7 +260,7 @@ func (inner *endpoint) Reserve(op string, adapter *spi.Adapter, state dat.EPStat
 	if err := e.expect(op, dat.StateUnconnected); err != nil {
 		return nil, err
 	}
-	reservation, err := spi.NewReservation(&e.member, state)
-	e.reservation = reservation
-	return reservation, daterr.Wrap(op, err)
+	reserved, err := reservation.New(&e.member, state)
+	e.reservation = reserved
+	return reserved, daterr.Wrap(op, err)
 }

@@ -5,7 +5,7 @@ import (
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
-	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/memreg"
 )
 
 // Post queues requests on a connected endpoint, in order and with one crossing
@@ -63,11 +63,11 @@ func (e *EP) PostBind(cookie dat.Cookie, flags dat.CompletionFlags, rmr dat.RMR,
 	if e.member.Closed() {
 		return dat.Remote{}, daterr.Closed(op)
 	}
-	window, ok := handle.Inner[spi.Window](rmr)
+	window, ok := handle.Inner[memreg.Window](rmr)
 	if !ok {
 		return dat.Remote{}, daterr.Refuse(op, dat.ErrInvalidHandle, "the RMR is nil")
 	}
-	return e.requests.bind(op, cookie, flags, rmr, window, spi.BindRequest{Segment: segment, Privileges: privileges})
+	return e.requests.bind(op, cookie, flags, rmr, window, memreg.BindRequest{Segment: segment, Privileges: privileges})
 }
 
 // PostRecv queues memory for one incoming message, before or during a connection.

@@ -12,7 +12,9 @@ import (
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/eventq"
 	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/memreg"
 	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/wrid"
 )
 
 // queue is what an endpoint's two work queues share: a ring of what was posted.
@@ -36,7 +38,7 @@ type queue struct {
 	// routed here.
 	link *link
 	home spi.Dispatcher
-	tag  spi.Tag
+	tag  wrid.Tag
 
 	// Guarded by the EVD's lock.
 	gated  bool                // Established has not been posted
@@ -123,8 +125,8 @@ func (q *queue) release(sink spi.Sink, out *eventq.Queue) {
 // locate returns the ring's tail and the place of c, unless that is already retired.
 func (q *queue) locate(c *device.Completion) (tail, place uint32, ok bool) {
 	tail = q.tail.Load()
-	_, low := spi.Split(c.ID)
-	ahead := (low - tail) & spi.PlaceMask
+	_, low := wrid.Split(c.ID)
+	ahead := (low - tail) & wrid.PlaceMask
 	return tail, tail + ahead, ahead < q.head.Load()-tail
 }
 
@@ -181,7 +183,7 @@ func datStatus(status device.Status) dat.Status {
 
 // gather checks segments and appends them to sges, but for the empty ones, which
 // some adapters take to mean 2 GiB. If it fails, sges comes back as it was.
-func gather(op string, zone *spi.Zone, sges []device.SGE, segments []dat.Segment, limit int, need dat.Privileges) ([]device.SGE, uint32, error) {
+func gather(op string, zone *memreg.Zone, sges []device.SGE, segments []dat.Segment, limit int, need dat.Privileges) ([]device.SGE, uint32, error) {
 	if len(segments) > limit {
 		return sges, 0, daterr.Refuse(op, dat.ErrInvalidParameter, "%d segments, but the limit here is %d", len(segments), limit)
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
-	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/memreg"
 )
 
 // This file has two short cuts past stage, at a third of the cost, for the commonest
@@ -17,7 +17,7 @@ import (
 const plainFlags = allFlags &^ dat.CompletionBarrierFence
 
 // fitsPlainly checks the one segment of a send or a write.
-func fitsPlainly(r *dat.Request, region *spi.Region, most uint32) bool {
+func fitsPlainly(r *dat.Request, region *memreg.Region, most uint32) bool {
 	s := &r.Segments[0]
 	return uint(s.Length-1) < uint(most) && region.Holds(s.Offset, s.Length) && (s.Length <= r.Remote.Length || r.Op == dat.OpSend)
 }
@@ -26,7 +26,7 @@ func fitsPlainly(r *dat.Request, region *spi.Region, most uint32) bool {
 func (q *requestQueue) postOne(op string, r *dat.Request, opcode device.Opcode) error {
 	q.mu.Lock()
 	head, zone := q.head.Load(), q.setup.zone
-	var region *spi.Region
+	var region *memreg.Region
 	if q.refusal == nil && len(r.Segments) == 1 && r.Flags&^plainFlags == 0 && int(head-q.tail.Load()) < q.setup.MaxRequests {
 		region = zone.RegionOf(r.Segments[0].LMR)
 	}
@@ -113,7 +113,7 @@ func inOneRegion(requests []dat.Request) []dat.Request {
 }
 
 // locatePlain fills in sges for the first requests that are plain, and returns how many.
-func locatePlain(sges []device.SGE, requests []dat.Request, op dat.Op, region *spi.Region) int {
+func locatePlain(sges []device.SGE, requests []dat.Request, op dat.Op, region *memreg.Region) int {
 	most := region.Zone.Adapter.Attr.MaxMessage
 	sges = sges[:len(requests)]
 	for i := range requests {

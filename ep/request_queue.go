@@ -8,6 +8,7 @@ import (
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/eventq"
+	"github.com/udapl/udapl/internal/iacore"
 	"github.com/udapl/udapl/internal/spi"
 )
 
@@ -200,7 +201,7 @@ func (q *requestQueue) describeRare(op string, r *dat.Request, wr *device.SendWR
 	return need, limit, err
 }
 
-func checkAtomic(op string, adapter *spi.Adapter, r *dat.Request) error {
+func checkAtomic(op string, adapter *iacore.Adapter, r *dat.Request) error {
 	if err := adapter.Require(op, device.CapAtomics, "atomics"); err != nil {
 		return err
 	}

@@ -9,7 +9,10 @@ import (
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/memreg"
 	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/workq"
+	"github.com/udapl/udapl/internal/wrid"
 )
 
 const defaultSRQDepth = 256
@@ -31,7 +34,7 @@ type SRQ struct {
 	node
 	member     handle.Member
 	zoneHandle dat.PZ
-	zone       *spi.Zone
+	zone       *memreg.Zone
 	device     device.SRQ
 
 	mu           sync.Mutex
@@ -53,7 +56,7 @@ type sharedSlot struct {
 // NewSRQ makes a shared receive queue for endpoints in zone.
 func NewSRQ(zone dat.PZ, config SRQConfig) (*SRQ, error) {
 	const op = "ep.NewSRQ"
-	inner, ok := handle.Inner[*spi.Zone](zone)
+	inner, ok := handle.Inner[*memreg.Zone](zone)
 	if !ok {
 		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "the zone is nil")
 	}
@@ -62,7 +65,7 @@ func NewSRQ(zone dat.PZ, config SRQConfig) (*SRQ, error) {
 		return nil, daterr.Refuse(op, dat.ErrModelNotSupported, "device %s has no shared receive queues", adapter.Attr.Name)
 	}
 	var err error
-	if config.MaxRecvs, err = daterr.Count(op, "MaxRecvs", config.MaxRecvs, defaultSRQDepth, spi.MaxSRQDepth(adapter.Attr)); err != nil {
+	if config.MaxRecvs, err = daterr.Count(op, "MaxRecvs", config.MaxRecvs, defaultSRQDepth, workq.MaxSRQDepth(adapter.Attr)); err != nil {
 		return nil, err
 	}
 	if config.MaxRecvSegments, err = daterr.Count(op, "MaxRecvSegments", config.MaxRecvSegments, defaultSegments, adapter.Attr.MaxSRQSGE); err != nil {
@@ -93,7 +96,7 @@ func (s *SRQ) destroy() error {
 	s.mu.Unlock()
 	adapter.RemoveSRQ(s.device)
 	for _, d := range append(holders, adapter.Async) {
-		spi.Purge(d, s)
+		d.Purge(s)
 	}
 	return s.device.Destroy()
 }
@@ -151,11 +154,11 @@ func (s *SRQ) occupy(cookie dat.Cookie) device.WRID {
 		s.slots = append(s.slots, sharedSlot{})
 	}
 	s.slots[place] = sharedSlot{cookie: cookie, posted: true}
-	return spi.SharedTag.ID(place)
+	return wrid.SharedTag.ID(place)
 }
 
 func (s *SRQ) vacate(id device.WRID) (dat.Cookie, bool) {
-	_, place := spi.Split(id)
+	_, place := wrid.Split(id)
 	if int(place) >= len(s.slots) || !s.slots[place].posted {
 		return 0, false
 	}
@@ -198,7 +201,7 @@ func (s *SRQ) Resize(maxRecvs int) error {
 	if err := adapter.Require(op, device.CapSRQResize, "way to resize an SRQ"); err != nil {
 		return err
 	}
-	if limit := spi.MaxSRQDepth(adapter.Attr); maxRecvs < 1 || maxRecvs > limit {
+	if limit := workq.MaxSRQDepth(adapter.Attr); maxRecvs < 1 || maxRecvs > limit {
 		return daterr.Refuse(op, dat.ErrInvalidParameter, "the size is %d; use 1 to %d", maxRecvs, limit)
 	}
 	if need := max(s.outstanding(), s.lowWatermark); maxRecvs < need {

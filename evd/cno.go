@@ -9,7 +9,7 @@ import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
-	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/iacore"
 )
 
 // CNO is a consumer notification object, and a [dat.Handle] with a consumer context.
@@ -22,7 +22,7 @@ import (
 type CNO struct {
 	node
 	member  handle.Member
-	adapter *spi.Adapter
+	adapter *iacore.Adapter
 	ready   chan struct{}
 
 	mu        sync.Mutex // a leaf
@@ -39,7 +39,7 @@ type CNOConfig struct {
 // NewCNO makes a CNO on adapter. EVDs join it by [Config] or [EVD.SetCNO].
 func NewCNO(adapter dat.IA, config CNOConfig) (*CNO, error) {
 	const op = "evd.NewCNO"
-	inner, ok := handle.Inner[*spi.Adapter](adapter)
+	inner, ok := handle.Inner[*iacore.Adapter](adapter)
 	if !ok {
 		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "the adapter is nil")
 	}
@@ -143,7 +143,7 @@ func (c *CNO) Query() (CNOParam, error) {
 }
 
 // members returns what an EVD of adapter uses by joining c, which may be nil.
-func (c *CNO) members(op string, adapter *spi.Adapter) ([]*handle.Member, error) {
+func (c *CNO) members(op string, adapter *iacore.Adapter) ([]*handle.Member, error) {
 	switch {
 	case c == nil:
 		return nil, nil

@@ -8,6 +8,7 @@ import (
 	"github.com/udapl/udapl/internal/eventq"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/wrid"
 )
 
 // pollBatch is how many completions one crossing into the device can bring.
@@ -17,7 +18,6 @@ const pollBatch = 64
 type dispatcher EVD
 
 func (d *dispatcher) Member() *handle.Member { return &d.member }
-func (d *dispatcher) Adapter() *spi.Adapter  { return d.adapter }
 func (d *dispatcher) Streams() dat.Streams   { return d.streams }
 
 func (d *dispatcher) Length() int {
@@ -45,6 +45,12 @@ func (d *dispatcher) Update(change func(*eventq.Queue)) {
 	e.settle()
 }
 
+func (d *dispatcher) Purge(h dat.Handle) {
+	d.Update(func(events *eventq.Queue) {
+		events.Filter(eventq.Newest, func(event *dat.Event) bool { return event.Source != h })
+	})
+}
+
 func (d *dispatcher) CQ() (device.CQ, error) {
 	e := (*EVD)(d)
 	e.mu.Lock()
@@ -61,14 +67,14 @@ func (d *dispatcher) CQ() (device.CQ, error) {
 	return e.cq, nil
 }
 
-func (d *dispatcher) Attach(sink spi.Sink, shared device.QP) (tag spi.Tag) {
+func (d *dispatcher) Attach(sink spi.Sink, shared device.QP) (tag wrid.Tag) {
 	// Update drains first, so that nothing left by an earlier queue pair of the
 	// same number reaches this sink.
 	d.Update(func(*eventq.Queue) { tag = d.routes.add(sink, shared) })
 	return tag
 }
 
-func (d *dispatcher) Detach(tag spi.Tag, last func(*eventq.Queue)) (newest eventq.Serial) {
+func (d *dispatcher) Detach(tag wrid.Tag, last func(*eventq.Queue)) (newest eventq.Serial) {
 	d.Update(func(events *eventq.Queue) {
 		d.routes.remove(tag)
 		last(events)

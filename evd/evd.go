@@ -17,6 +17,7 @@ import (
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/eventq"
 	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/iacore"
 	"github.com/udapl/udapl/internal/spi"
 )
 
@@ -61,7 +62,7 @@ type node = handle.Node
 type EVD struct {
 	node
 	member        handle.Member
-	adapter       *spi.Adapter
+	adapter       *iacore.Adapter
 	streams       dat.Streams
 	solicitedOnly bool
 	spin          time.Duration
@@ -96,7 +97,7 @@ type EVD struct {
 // New makes an EVD on adapter.
 func New(adapter dat.IA, config Config) (*EVD, error) {
 	const op = "evd.New"
-	inner, ok := handle.Inner[*spi.Adapter](adapter)
+	inner, ok := handle.Inner[*iacore.Adapter](adapter)
 	if !ok {
 		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "the adapter is nil")
 	}
@@ -162,7 +163,7 @@ func (e *EVD) destroy() error {
 	e.mu.Unlock()
 
 	if async := e.adapter.Async; async != nil {
-		spi.Purge(async, e)
+		async.Purge(e)
 	}
 	if cq == nil {
 		return nil

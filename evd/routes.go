@@ -3,27 +3,28 @@ package evd
 import (
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/wrid"
 )
 
 // routes finds the work queue that a completion belongs to.
 type routes struct {
 	table  []route
-	free   []spi.Tag                // the next tag of each vacant entry
-	shared map[device.QPNum]spi.Tag // for receives from an SRQ
+	free   []wrid.Tag                // the next tag of each vacant entry
+	shared map[device.QPNum]wrid.Tag // for receives from an SRQ
 }
 
 type route struct {
-	tag  spi.Tag
+	tag  wrid.Tag
 	sink spi.Sink
 	qp   device.QPNum
 }
 
-const nextGeneration = spi.Tag(1) << (spi.QueueShift + spi.QueueBits)
+const nextGeneration = wrid.Tag(1) << (wrid.QueueShift + wrid.QueueBits)
 
-func index(tag spi.Tag) int { return int(tag >> spi.QueueShift & (1<<spi.QueueBits - 1)) }
+func index(tag wrid.Tag) int { return int(tag >> wrid.QueueShift & (1<<wrid.QueueBits - 1)) }
 
-func (r *routes) add(sink spi.Sink, shared device.QP) spi.Tag {
-	tag := spi.Tag(len(r.table)) << spi.QueueShift
+func (r *routes) add(sink spi.Sink, shared device.QP) wrid.Tag {
+	tag := wrid.Tag(len(r.table)) << wrid.QueueShift
 	if last := len(r.free) - 1; last >= 0 {
 		tag, r.free = r.free[last], r.free[:last]
 	} else {
@@ -32,7 +33,7 @@ func (r *routes) add(sink spi.Sink, shared device.QP) spi.Tag {
 	added := route{tag: tag, sink: sink}
 	if shared != nil {
 		if r.shared == nil {
-			r.shared = make(map[device.QPNum]spi.Tag)
+			r.shared = make(map[device.QPNum]wrid.Tag)
 		}
 		added.qp = shared.Num()
 		r.shared[added.qp] = tag
@@ -41,20 +42,20 @@ func (r *routes) add(sink spi.Sink, shared device.QP) spi.Tag {
 	return tag
 }
 
-func (r *routes) remove(tag spi.Tag) {
+func (r *routes) remove(tag wrid.Tag) {
 	removed := &r.table[index(tag)]
 	// The queue pair is destroyed by now, and its number may be another's.
 	if holder, ok := r.shared[removed.qp]; ok && holder == tag {
 		delete(r.shared, removed.qp)
 	}
 	*removed = route{}
-	r.free = append(r.free, (tag+nextGeneration)&^spi.SharedTag)
+	r.free = append(r.free, (tag+nextGeneration)&^wrid.SharedTag)
 }
 
 // find returns nil for a completion whose queue has gone.
 func (r *routes) find(c *device.Completion) spi.Sink {
-	tag, _ := spi.Split(c.ID)
-	if tag == spi.SharedTag {
+	tag, _ := wrid.Split(c.ID)
+	if tag == wrid.SharedTag {
 		var ok bool
 		if tag, ok = r.shared[c.QP]; !ok {
 			return nil

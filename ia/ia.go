@@ -16,6 +16,7 @@ import (
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/iacore"
 	"github.com/udapl/udapl/internal/spi"
 )
 
@@ -24,7 +25,7 @@ type node = handle.Node
 // IA is an open interface adapter. As a [dat.Handle] it has a consumer context.
 type IA struct {
 	node
-	inner      spi.Adapter
+	inner      iacore.Adapter
 	attributes Attributes
 	async      *evd.EVD
 	counters   counters

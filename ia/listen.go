@@ -11,6 +11,7 @@ import (
 	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/reservation"
 	"github.com/udapl/udapl/internal/spi"
 )
 
@@ -47,7 +48,7 @@ type ServicePoint struct {
 	evd      *evd.EVD
 	requests spi.Dispatcher
 	options  ListenOptions
-	reserved *spi.Reservation
+	reserved *reservation.Reservation
 	// These are set before Listen returns, which a request can precede.
 	listener  spi.Listener
 	qualifier dat.Qualifier
@@ -57,7 +58,7 @@ type ServicePoint struct {
 // [dat.AnyQualifier]. It does not block. Each request gives events a
 // [dat.ConnectionRequest], which the application must answer.
 func (a *IA) Listen(qualifier dat.Qualifier, events *evd.EVD, options ListenOptions) (*ServicePoint, error) {
-	requests, err := spi.DispatcherFor(opListen, "service point's", events, &a.inner, dat.StreamCR)
+	requests, err := a.inner.EVD(opListen, "service point's", events, dat.StreamCR)
 	if err != nil {
 		return nil, err
 	}
@@ -113,8 +114,8 @@ func (s *ServicePoint) listen() (err error) {
 	return nil
 }
 
-func (s *ServicePoint) reserve(endpoint *ep.EP, state dat.EPState) (*spi.Reservation, error) {
-	inner, ok := handle.Inner[spi.Endpoint](endpoint)
+func (s *ServicePoint) reserve(endpoint *ep.EP, state dat.EPState) (*reservation.Reservation, error) {
+	inner, ok := handle.Inner[reservation.Endpoint](endpoint)
 	if !ok {
 		return nil, daterr.Refuse(opListen, dat.ErrInvalidHandle, "the endpoint was not made by ep.New")
 	}
@@ -128,7 +129,7 @@ func (s *ServicePoint) Close() error { return daterr.Wrap("ia.ServicePoint.Close
 func (s *ServicePoint) destroy() error {
 	s.listener.Close()
 	s.reserved.End()
-	spi.Purge(s.requests, s)
+	s.requests.Purge(s)
 	return nil
 }
 

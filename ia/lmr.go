@@ -5,7 +5,8 @@ import (
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
-	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/iacore"
+	"github.com/udapl/udapl/internal/memreg"
 )
 
 const remotePrivileges = dat.RemoteRead | dat.RemoteWrite | dat.RemoteAtomic
@@ -14,13 +15,13 @@ const remotePrivileges = dat.RemoteRead | dat.RemoteWrite | dat.RemoteAtomic
 // a slice that the device may use.
 type LMR struct {
 	node
-	inner spi.Region
+	inner memreg.Region
 	zone  *PZ
 	buf   []byte
 	rkey  dat.RemoteKey
 }
 
-func regionOf(lmr dat.LMR) *spi.Region {
+func regionOf(lmr dat.LMR) *memreg.Region {
 	if m, ok := lmr.(*LMR); ok && m != nil {
 		return &m.inner
 	}
@@ -72,7 +73,7 @@ func (z *PZ) Register(buf []byte, privileges dat.Privileges) (*LMR, error) {
 }
 
 // deviceAccess checks privileges, and returns the remote ones as the device's.
-func deviceAccess(op string, adapter *spi.Adapter, privileges, allowed dat.Privileges) (access device.Access, err error) {
+func deviceAccess(op string, adapter *iacore.Adapter, privileges, allowed dat.Privileges) (access device.Access, err error) {
 	if extra := privileges &^ allowed; extra != 0 {
 		return 0, daterr.Refuse(op, dat.ErrInvalidParameter, "%v cannot be granted here", extra)
 	}

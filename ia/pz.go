@@ -4,7 +4,7 @@ import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
-	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/memreg"
 )
 
 // PZ is a protection zone, and a [dat.Handle] with a consumer context.
@@ -12,7 +12,7 @@ import (
 // only the memory that is registered in the endpoint's zone.
 type PZ struct {
 	node
-	inner   spi.Zone
+	inner   memreg.Zone
 	adapter *IA
 }
 

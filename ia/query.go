@@ -11,7 +11,7 @@ import (
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
-	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/workq"
 )
 
 // Transport is the protocol on an adapter's wire.
@@ -126,10 +126,10 @@ func attributesOf(name string, provider dat.Provider, d *device.Attr) Attributes
 		MaxEPs: d.MaxQP, MaxEVDs: d.MaxCQ, MaxPZs: d.MaxPD, MaxLMRs: d.MaxMR, MaxRMRs: d.MaxWindow, MaxSRQs: d.MaxSRQ,
 		MaxLMRSize: d.MaxMRSize, MaxMessage: uint64(d.MaxMessage),
 
-		MaxRecvs: spi.MaxDepth(d), MaxRequests: spi.MaxDepth(d),
+		MaxRecvs: workq.MaxDepth(d), MaxRequests: workq.MaxDepth(d),
 		MaxRecvSegments: d.MaxSGE, MaxRequestSegments: d.MaxSGE, MaxReadSegments: d.MaxReadSGE,
 		MaxReadsIn: min(d.MaxReadsIn, math.MaxUint8), MaxReadsOut: min(d.MaxReadsOut, math.MaxUint8),
-		MaxSRQRecvs: spi.MaxSRQDepth(d), MaxSRQSegments: d.MaxSRQSGE,
+		MaxSRQRecvs: workq.MaxSRQDepth(d), MaxSRQSegments: d.MaxSRQSGE,
 
 		MaxConnectData: d.MaxConnectData, MaxAcceptData: d.MaxAcceptData,
 

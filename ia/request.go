@@ -7,6 +7,7 @@ import (
 	"github.com/udapl/udapl/ep"
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/reservation"
 	"github.com/udapl/udapl/internal/spi"
 )
 
@@ -15,20 +16,20 @@ type listenOwner ServicePoint
 
 func (owner *listenOwner) Requested(pending spi.Request, param dat.CRParam) (func(), error) {
 	s := (*ServicePoint)(owner)
-	endpoint, reservation, err := s.endpointForRequest()
+	endpoint, reserved, err := s.endpointForRequest()
 	if err != nil {
 		return nil, err
 	}
 	if endpoint != nil {
 		param.EP = endpoint
 	}
-	r := &request{ticket: spi.Ticket{Adapter: &s.adapter.inner, Request: pending, Reservation: reservation}, param: param}
+	r := &request{ticket: reservation.Ticket{Adapter: &s.adapter.inner, Request: pending, Reservation: reserved}, param: param}
 	handle.SetInner(r, &r.ticket)
 	s.adapter.counters.requests.Add(1)
 	s.requests.Post(dat.Event{Number: dat.ConnectionRequest, CR: r, EP: param.EP, Source: s, PrivateData: slices.Clone(param.PrivateData)})
 	return func() {
 		s.adapter.counters.refused.Add(1)
-		reservation.End()
+		reserved.End()
 		if s.options.Template != nil {
 			_ = endpoint.Close() // it fails only if the adapter is closing it too
 		}
@@ -36,7 +37,7 @@ func (owner *listenOwner) Requested(pending spi.Request, param dat.CRParam) (fun
 }
 
 // endpointForRequest returns the endpoint that a new request is tied to, if any.
-func (s *ServicePoint) endpointForRequest() (*ep.EP, *spi.Reservation, error) {
+func (s *ServicePoint) endpointForRequest() (*ep.EP, *reservation.Reservation, error) {
 	switch {
 	case s.reserved != nil && s.reserved.Take():
 		return s.options.Reserved, s.reserved, nil
@@ -50,21 +51,21 @@ func (s *ServicePoint) endpointForRequest() (*ep.EP, *spi.Reservation, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	reservation, err := s.reserve(endpoint, dat.StateTentativePending)
-	return endpoint, reservation, err
+	reserved, err := s.reserve(endpoint, dat.StateTentativePending)
+	return endpoint, reserved, err
 }
 
 func (owner *listenOwner) Failed(cause error) {
 	s := (*ServicePoint)(owner)
 	s.reserved.End()
-	spi.Purge(s.requests, s)
+	s.requests.Purge(s)
 	s.requests.Post(dat.Event{Number: dat.AsyncIACatastrophic, Source: s, Err: cause})
 }
 
 // request is a [dat.CR].
 type request struct {
 	node
-	ticket spi.Ticket
+	ticket reservation.Ticket
 	param  dat.CRParam
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
-	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/memreg"
 )
 
 // RMRConfig holds a remote memory region's settings.
@@ -27,17 +27,17 @@ type RMR struct {
 	scope  dat.RMRScope
 
 	mu      sync.Mutex
-	window  device.Window // nil once revoked, until the next bind
-	current *binding      // the latest posted, or nil
-	pending int           // binds that have not completed
-	binder  *spi.Binder   // where the latest was posted
+	window  device.Window  // nil once revoked, until the next bind
+	current *binding       // the latest posted, or nil
+	pending int            // binds that have not completed
+	binder  *memreg.Binder // where the latest was posted
 }
 
 // binding holds its region open for as long as the device may have it bound.
 type binding struct {
 	RMRParam
-	region *spi.Region // nil once released
-	binder *spi.Binder // set if the binding serves one queue pair
+	region *memreg.Region // nil once released
+	binder *memreg.Binder // set if the binding serves one queue pair
 }
 
 func (b *binding) release() {

@@ -4,13 +4,13 @@ import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
-	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/memreg"
 )
 
-// window is the side of an RMR that endpoints bind: an [spi.Window].
+// window is the side of an RMR that endpoints bind: an [memreg.Window].
 type window RMR
 
-func (w *window) Bind(op string, request spi.BindRequest) (dat.Remote, func(bool), error) {
+func (w *window) Bind(op string, request memreg.BindRequest) (dat.Remote, func(bool), error) {
 	r := (*RMR)(w)
 	if err := r.member.Hold(); err != nil {
 		return dat.Remote{}, nil, daterr.Wrap(op, err)
@@ -37,7 +37,7 @@ func (w *window) Bind(op string, request spi.BindRequest) (dat.Remote, func(bool
 }
 
 // prepare checks a request, and returns its binding, which is nil for an unbind.
-func (r *RMR) prepare(op string, request *spi.BindRequest) (*binding, device.Access, error) {
+func (r *RMR) prepare(op string, request *memreg.BindRequest) (*binding, device.Access, error) {
 	zone := &r.zone.inner
 	switch {
 	case request.Zone != zone:
@@ -72,7 +72,7 @@ func (r *RMR) prepare(op string, request *spi.BindRequest) (*binding, device.Acc
 	return &binding{RMRParam: RMRParam{Segment: segment, Privileges: privileges, Remote: remote}, region: region}, access, nil
 }
 
-func (r *RMR) post(request *spi.BindRequest, next *binding, access device.Access) error {
+func (r *RMR) post(request *memreg.BindRequest, next *binding, access device.Access) error {
 	if r.current != nil && r.current.binder != nil && r.current.binder != request.Binder {
 		// Only the queue pair that bound it could invalidate it.
 		if err := r.revoke(); err != nil {
@@ -110,7 +110,7 @@ func (r *RMR) post(request *spi.BindRequest, next *binding, access device.Access
 
 // postInvalidate ends the current binding, if there is one, of a type 2 window. An
 // unbind must complete even when there is none, so it is then an empty write.
-func (r *RMR) postInvalidate(request *spi.BindRequest, alone bool) error {
+func (r *RMR) postInvalidate(request *memreg.BindRequest, alone bool) error {
 	wr := device.SendWR{ID: request.Spare, Opcode: device.OpWrite, Flags: request.Flags & device.SendFence}
 	if alone {
 		wr.ID, wr.Flags = request.ID, request.Flags
@@ -148,7 +148,7 @@ func (w *window) Invalidated(key device.Key) {
 	}
 }
 
-func (w *window) Revoke(b *spi.Binder) {
+func (w *window) Revoke(b *memreg.Binder) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.binder == b || w.current != nil && w.current.binder == b {

@@ -1,23 +1,27 @@
-package spi
+// Package reservation ties an endpoint to the service point or the connection request
+// that is to use it.
+package reservation
 
 import (
 	"sync/atomic"
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/iacore"
+	"github.com/udapl/udapl/internal/spi"
 )
 
 // Endpoint is the inside of an EP, for service points.
 type Endpoint interface {
 	// Reserve puts an unconnected endpoint of adapter in a service point's hands,
 	// in the given state.
-	Reserve(op string, adapter *Adapter, state dat.EPState) (*Reservation, error)
+	Reserve(op string, adapter *iacore.Adapter, state dat.EPState) (*Reservation, error)
 }
 
 // Ticket is the inside of a CR, for the endpoint that accepts it.
 type Ticket struct {
-	Adapter     *Adapter
-	Request     Request
+	Adapter     *iacore.Adapter
+	Request     spi.Request
 	Reservation *Reservation // if only one endpoint may accept
 }
 
@@ -29,8 +33,8 @@ type Reservation struct {
 	state    atomic.Uint32
 }
 
-// NewReservation holds endpoint in the given state.
-func NewReservation(endpoint *handle.Member, state dat.EPState) (*Reservation, error) {
+// New holds endpoint in the given state.
+func New(endpoint *handle.Member, state dat.EPState) (*Reservation, error) {
 	if err := endpoint.Hold(); err != nil {
 		return nil, err
 	}
