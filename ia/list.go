@@ -11,7 +11,7 @@ import (
 // Listing is what [List] found.
 type Listing struct {
 	// Adapters holds each name of dat.conf once, in the file's order, then the
-	// RDMA devices, then "soft".
+	// RDMA devices, then the embedded ones, of which "soft" is the last.
 	Adapters []Entry
 	// Malformed holds the lines of dat.conf that are no entry.
 	Malformed []MalformedLine
@@ -23,7 +23,7 @@ type Listing struct {
 type Entry struct {
 	Name string
 	// Device, such as "mlx5_0", and Addr are set as far as they were found.
-	// "soft" has no Addr, since it uses them all.
+	// An embedded device that uses every local address has no Addr.
 	Device string
 	Addr   netip.Addr
 	// Err is nil if the adapter is usable, and otherwise says why not.
@@ -50,7 +50,7 @@ func List() (Listing, error) {
 	found, err := registry.List()
 	listing := Listing{NoDevices: found.NoDevices}
 	for _, adapter := range found.Adapters {
-		listing.Adapters = append(listing.Adapters, Entry(adapter))
+		listing.Adapters = append(listing.Adapters, Entry{Name: adapter.Name, Device: adapter.Device, Addr: adapter.Addr, Err: adapter.Err})
 	}
 	for _, problem := range found.Malformed {
 		listing.Malformed = append(listing.Malformed, MalformedLine{File: problem.File, Line: problem.Line, Err: problem.Err})

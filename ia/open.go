@@ -12,9 +12,7 @@ import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/internal/daterr"
-	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/device/soft"
-	"github.com/udapl/udapl/internal/device/verbs"
 	"github.com/udapl/udapl/internal/env"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/registry"
@@ -61,43 +59,51 @@ type SoftConfig struct {
 	MaxHandshakes int
 }
 
-// Open opens the adapter with the given name:
+func (s SoftConfig) device() soft.Config {
+	return soft.Config{
+		NoCRC: s.NoCRC, ReceiveWait: s.ReceiveWait, PeerTimeout: s.PeerTimeout,
+		HandshakeTimeout: s.HandshakeTimeout, MaxHandshakes: s.MaxHandshakes,
+	}
+}
+
+// Open opens the adapter with the given name. It tries these in order:
 //
+//   - "auto": a real RDMA device if one is usable, else "soft". [IA.Name] says which;
 //   - "soft": the embedded iWARP device, on all local addresses;
 //   - "soft:ADDRESS": the same, on one;
-//   - a name in dat.conf, a network interface, or an RDMA device;
-//   - "auto": a real RDMA device if one is usable, else "soft". [IA.Name] says which.
+//   - a name in dat.conf;
+//   - a network interface, an IP address or an RDMA device, for the port that serves it;
+//   - the name of another embedded device, as [List] shows it.
 //
-// No other name falls back. An unknown name gives [dat.ErrProviderNotFound]. One that
-// is known but unusable gives [dat.ErrInvalidAddress], with the cause and its fix.
+// Only "auto" falls back. An unknown name gives [dat.ErrProviderNotFound]. One that
+// is known but unusable gives [dat.ErrInvalidAddress], with the cause and its fix. A
+// lack of descriptors or memory gives [dat.ErrInsufficientResources], whatever the name.
 func Open(name string, config Config) (*IA, error) {
 	config, err := config.resolve()
 	if err != nil {
 		return nil, daterr.Refuse(opOpen, dat.ErrInvalidParameter, "%w", err)
 	}
 	target, err := registry.Resolve(name)
-	if errors.Is(err, registry.ErrUnknown) {
-		return nil, daterr.Refuse(opOpen, dat.ErrProviderNotFound, "%w", err)
-	}
-	var dev device.Device
-	if err == nil {
-		dev, err = openDevice(target, config)
-	}
 	if err != nil {
-		return nil, daterr.Refuse(opOpen, dat.ErrInvalidAddress, "%w", err)
+		return nil, openError(err)
+	}
+	dev, err := target.Open(registry.Settings{Logger: config.Logger, Soft: config.Soft.device()})
+	if err != nil {
+		return nil, openError(err)
 	}
 	return start(target.Name, dev, config)
 }
 
-func openDevice(target registry.Target, config Config) (device.Device, error) {
-	if !target.Soft {
-		return verbs.Open(verbs.Config{Addr: target.Addr, Logger: config.Logger})
+// openError gives a failure to find or open a device its DAT code.
+func openError(cause error) error {
+	err := daterr.Wrap(opOpen, cause)
+	switch {
+	case errors.Is(err, dat.ErrInsufficientResources):
+		return err
+	case errors.Is(cause, registry.ErrUnknown):
+		return daterr.Refuse(opOpen, dat.ErrProviderNotFound, "%w", cause)
 	}
-	s := config.Soft
-	return soft.Open(soft.Config{
-		Addr: target.Addr, Logger: config.Logger, NoCRC: s.NoCRC, ReceiveWait: s.ReceiveWait,
-		PeerTimeout: s.PeerTimeout, HandshakeTimeout: s.HandshakeTimeout, MaxHandshakes: s.MaxHandshakes,
-	})
+	return daterr.Refuse(opOpen, dat.ErrInvalidAddress, "%w", cause)
 }
 
 // resolve returns c with its defaults filled in.

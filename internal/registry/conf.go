@@ -6,7 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"strings"
 	"syscall"
 )
 
@@ -17,8 +16,9 @@ const (
 
 // conf is a loaded dat.conf.
 type conf struct {
-	file     string  // empty if there is none
-	entries  []entry // for each name, the entry that it opens
+	file     string         // empty if there is none
+	entries  []entry        // for each name, the entry that it opens
+	index    map[string]int // into entries, by name
 	problems []Problem
 	err      error // why the file could not be read
 }
@@ -33,7 +33,8 @@ func (h *host) load() conf {
 		return c
 	}
 	for _, file := range h.confFiles {
-		if c := readConf(file); !errors.Is(c.err, fs.ErrNotExist) {
+		c := readConf(file)
+		if !errors.Is(c.err, fs.ErrNotExist) {
 			return c
 		}
 	}
@@ -55,23 +56,24 @@ func readConf(file string) conf {
 		return conf{file: file, err: err}
 	}
 	entries, problems := parse(file, data)
-	return conf{file: file, entries: choose(entries), problems: problems}
+	chosen, index := choose(entries)
+	return conf{file: file, entries: chosen, index: index, problems: problems}
 }
 
 // choose keeps one entry of each name: as in C, the first default one for this
 // API. Failing that it keeps the one that comes nearest, to explain itself.
-func choose(entries []entry) []entry {
-	var chosen []entry
-	index := map[string]int{}
+func choose(entries []entry) (chosen []entry, index map[string]int) {
+	index = map[string]int{}
 	for _, e := range entries {
-		if i, seen := index[e.name]; !seen {
+		i, seen := index[e.name]
+		if !seen {
 			index[e.name] = len(chosen)
 			chosen = append(chosen, e)
 		} else if e.rank() > chosen[i].rank() {
 			chosen[i] = e
 		}
 	}
-	return chosen
+	return chosen, index
 }
 
 func (e entry) rank() int {
@@ -84,25 +86,21 @@ func (e entry) rank() int {
 	return 2
 }
 
-func (e entry) isOurAPI() bool { return strings.HasPrefix(e.api, "u2.") }
-
-// local returns the interface, address or host name that e is for, or why this
-// library cannot open e on any machine.
-func (e entry) local() (string, error) {
-	library := e.library[strings.LastIndexAny(e.library, `/\`)+1:]
-	stem, _, _ := strings.Cut(strings.ToLower(library), ".")
-	params := strings.Fields(e.params)
-	switch {
-	case isBuiltIn(e.name):
-		return "", errors.New("the name is built in, and hides this entry: rename it")
-	case !e.isOurAPI():
-		return "", fmt.Errorf("it is for API %s, and this library has u2.0", e.api)
-	case !e.isDefault:
-		return "", errors.New("it is marked nondefault: make it default to use it")
-	case stem != "libdaplofa" && stem != "libdaplcma":
-		return "", fmt.Errorf("it is for the provider %q, not libdaplofa (RDMA CM): open its interface or device by name instead", library)
-	case len(params) == 0:
-		return "", errors.New(`its parameters name no interface or address, as "ib0 0" does`)
+// find returns the entry that a name opens.
+func (c conf) find(name string) (entry, bool) {
+	i, found := c.index[name]
+	if !found {
+		return entry{}, false
 	}
-	return params[0], nil
+	return c.entries[i], true
+}
+
+// findProblem returns the first malformed line that starts with a name.
+func (c conf) findProblem(name string) (Problem, bool) {
+	for _, problem := range c.problems {
+		if problem.name == name {
+			return problem, true
+		}
+	}
+	return Problem{}, false
 }

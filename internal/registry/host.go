@@ -3,7 +3,6 @@ package registry
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -19,19 +18,21 @@ const lookupTimeout = 2 * time.Second
 type host struct {
 	getenv        func(string) string
 	confFiles     []string
-	ports         func() ([]verbs.Port, error)
+	listPorts     func() ([]verbs.Port, error)
 	probe         func(netip.Addr) (verbs.Port, error)
 	interfaceAddr func(string) (netip.Addr, error)
 	hostAddrs     func(string) []netip.Addr
+	localAddrs    func() []netip.Addr
 }
 
 var thisHost = host{
 	getenv:        os.Getenv,
 	confFiles:     []string{"/etc/dat.conf", "/etc/rdma/dat.conf"},
-	ports:         verbs.Ports,
+	listPorts:     verbs.Ports,
 	probe:         verbs.Probe,
 	interfaceAddr: verbs.InterfaceAddr,
 	hostAddrs:     hostAddrs,
+	localAddrs:    localAddrs,
 }
 
 // hostAddrs returns the addresses of a host name. Most names that get here are
@@ -50,47 +51,17 @@ func hostAddrs(name string) []netip.Addr {
 	return addrs
 }
 
-// entryPort finds the port that a dat.conf entry opens.
-func (h *host) entryPort(e entry) (verbs.Port, error) {
-	local, err := e.local()
-	if err != nil {
-		return verbs.Port{}, err
-	}
-	if port, err := h.interfacePort(local); !errors.Is(err, verbs.ErrNoInterface) {
-		return port, err
-	}
-	if addr, err := parseAddr(local); err == nil {
-		return h.portAt(addr)
-	}
-	addrs := h.hostAddrs(local)
-	if len(addrs) == 0 {
-		return verbs.Port{}, fmt.Errorf("this machine has no network interface %q", local)
-	}
-	var port verbs.Port
-	for _, addr := range addrs {
-		if port, err = h.portAt(addr.Unmap()); err == nil {
-			break
+// localAddrs returns the addresses of this machine that need no zone.
+func localAddrs() []netip.Addr {
+	networks, _ := net.InterfaceAddrs() // without them there is nothing to list
+	var addrs []netip.Addr
+	for _, network := range networks {
+		prefix, err := netip.ParsePrefix(network.String())
+		if err == nil && !prefix.Addr().IsLinkLocalUnicast() {
+			addrs = append(addrs, prefix.Addr())
 		}
 	}
-	return port, err
-}
-
-func (h *host) interfacePort(name string) (verbs.Port, error) {
-	addr, err := h.interfaceAddr(name)
-	if err != nil {
-		return verbs.Port{}, err
-	}
-	return h.portAt(addr)
-}
-
-// portAt returns the port that serves addr, with addr as its address.
-func (h *host) portAt(addr netip.Addr) (verbs.Port, error) {
-	port, err := h.probe(addr)
-	if err == nil {
-		err = port.Err
-	}
-	port.Addr = addr
-	return port, err
+	return addrs
 }
 
 func parseAddr(text string) (netip.Addr, error) {

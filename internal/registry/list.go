@@ -1,24 +1,16 @@
 package registry
 
-import (
-	"net/netip"
-
-	"github.com/udapl/udapl/internal/device/verbs"
-)
-
 // Adapter is a name that [Resolve] knows.
 type Adapter struct {
-	Name string
-	// Device and Addr are set as far as they were found.
-	Device string
-	Addr   netip.Addr
+	// Target's Device and Addr are set as far as they were found.
+	Target
 	// Err says why the adapter is unusable.
 	Err error
 }
 
 // Listing is everything that has a name.
 type Listing struct {
-	// Adapters holds the names of dat.conf in their order, the devices, and "soft".
+	// Adapters holds the names of dat.conf in their order, then those of each kind of device.
 	Adapters  []Adapter
 	Malformed []Problem
 	// NoDevices says why there is no RDMA device at all.
@@ -27,31 +19,18 @@ type Listing struct {
 
 // List lists the adapters. Its error says why dat.conf could not be read, and the
 // rest of the listing is valid even then.
-func List() (Listing, error) { return thisHost.list() }
+func List() (Listing, error) { return thisHost.search().list() }
 
-func (h *host) list() (Listing, error) {
-	c := h.load()
-	ports, noDevices := h.ports()
-	adapters := append(h.hardware(c, ports), Adapter{Name: nameSoft, Device: nameSoft})
-	return Listing{Adapters: adapters, Malformed: c.problems, NoDevices: noDevices}, c.err
-}
-
-func (h *host) hardware(c conf, ports []verbs.Port) []Adapter {
-	var adapters []Adapter
+func (s *search) list() (Listing, error) {
+	c := s.conf()
+	listing := Listing{Malformed: c.problems}
+	_, listing.NoDevices = s.ports()
 	for _, e := range c.entries {
-		port, err := h.entryPort(e)
-		adapters = append(adapters, Adapter{Name: e.name, Device: port.Device, Addr: port.Addr, Err: err})
+		target, err := s.entryTarget(e)
+		listing.Adapters = append(listing.Adapters, Adapter{Target: target, Err: err})
 	}
-	portsOf := map[string]int{}
-	for _, port := range ports {
-		portsOf[port.Device]++
+	for _, k := range kinds {
+		listing.Adapters = append(listing.Adapters, k.list(s)...)
 	}
-	for _, port := range ports {
-		name := port.Device
-		if portsOf[name] > 1 {
-			name = portName(port)
-		}
-		adapters = append(adapters, Adapter{Name: name, Device: port.Device, Addr: port.Addr, Err: port.Err})
-	}
-	return adapters
+	return listing, c.err
 }

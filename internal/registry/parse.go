@@ -19,7 +19,7 @@ type entry struct {
 	api       string // in lower case, such as "u2.0"
 	isDefault bool
 	library   string
-	params    string // for this provider, an interface or an address, and an unused port
+	params    string // what the library is to open
 }
 
 // Problem is a malformed line of dat.conf.

@@ -127,7 +127,7 @@ func FuzzParse(f *testing.F) {
 		for _, e := range entries {
 			require.NotEmpty(t, e.name)
 			require.LessOrEqual(t, len(e.name), maxName)
-			_, _ = e.local()
+			_ = e.check()
 			seen = append(seen, e.line)
 		}
 		for _, problem := range problems {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -49,9 +50,10 @@ func cluster(t *testing.T, datConf string) *host {
 		{Device: "rxe0", Number: 1, Addr: ib1},
 	}
 	return &host{
-		getenv:    func(string) string { return "" },
-		confFiles: []string{filepath.Join(t.TempDir(), "absent"), writeFile(t, datConf)},
-		ports:     func() ([]verbs.Port, error) { return ports, nil },
+		getenv:     func(string) string { return "" },
+		confFiles:  []string{filepath.Join(t.TempDir(), "absent"), writeFile(t, datConf)},
+		localAddrs: func() []netip.Addr { return []netip.Addr{office} },
+		listPorts:  func() ([]verbs.Port, error) { return ports, nil },
 		probe: func(addr netip.Addr) (verbs.Port, error) {
 			for _, port := range ports {
 				if port.Addr == addr {
@@ -70,40 +72,60 @@ func cluster(t *testing.T, datConf string) *host {
 	}
 }
 
+func (h *host) resolve(name string) (Target, error) { return h.search().resolve(name) }
+
+// found is a target without its kind, which cannot be compared.
+type found struct {
+	name, device string
+	addr         netip.Addr
+	embedded     bool
+}
+
+func mustResolve(t *testing.T, h *host, name string) found {
+	t.Helper()
+	target, err := h.resolve(name)
+	require.NoError(t, err, name)
+	return found{target.Name, target.Device, target.Addr, target.Embedded()}
+}
+
+var plainSoft = found{name: "soft", device: "soft", embedded: true}
+
 func TestResolve(t *testing.T) {
 	h := cluster(t, siteConf)
-	for _, want := range []Target{
-		{Name: "soft", Soft: true},
-		{Name: "soft:192.0.2.1", Soft: true, Addr: ib0},
-		{Name: "soft:2001:db8::1", Soft: true, Addr: ib1},
-		{Name: "soft:[2001:db8::1]", Soft: true, Addr: ib1},
-		{Name: "fabric", Addr: ib0},
-		{Name: "numeric", Addr: ib1},
-		{Name: "named", Addr: ib0},
-		{Name: "ib1", Addr: ib1},
-		{Name: "rxe0", Addr: ib1},
-		{Name: "mlx5_0", Addr: ib0},
-		{Name: "mlx5_0:2", Addr: ib0},
+	for _, want := range []found{
+		plainSoft,
+		{"soft:192.0.2.1", "soft", ib0, true},
+		{"soft:2001:db8::1", "soft", ib1, true},
+		{"soft:[2001:db8::1]", "soft", ib1, true},
+		{"fabric", "mlx5_0", ib0, false},
+		{"numeric", "rxe0", ib1, false},
+		{"named", "mlx5_0", ib0, false},
+		{"ib1", "rxe0", ib1, false},
+		{"rxe0", "rxe0", ib1, false},
+		{"mlx5_0", "mlx5_0", ib0, false},
+		{"mlx5_0:2", "mlx5_0", ib0, false},
+		{"192.0.2.1", "mlx5_0", ib0, false},
+		{"2001:db8::1", "rxe0", ib1, false},
+		{"[2001:db8::1]", "rxe0", ib1, false},
 	} {
-		got, err := h.resolve(want.Name)
-		require.NoError(t, err)
-		assert.Equal(t, want, got)
+		assert.Equal(t, want, mustResolve(t, h, want.name))
 	}
 }
 
 func TestUnusableDiffersFromUnknown(t *testing.T) {
 	h := cluster(t, siteConf)
 	for name, want := range map[string]string{
-		"gone":      `dat.conf:1) is unusable: this machine has no network interface "ib9"`,
-		"parked":    "nondefault",
-		"old":       "API u1.2",
-		"sockets":   `provider "libdaploscm.so.2"`,
-		"blank":     "name no interface",
-		"typo":      "dat.conf:13: field 4",
-		"eth0":      "no RDMA device has the address",
-		"mlx5_0:1":  "the link is down",
-		"mlx5_0:3":  "no such port",
-		"soft:eth0": "want an IP address",
+		"gone":         `dat.conf:1) is unusable: this machine has no network interface "ib9"`,
+		"parked":       "nondefault",
+		"old":          "API u1.2",
+		"sockets":      `provider "libdaploscm.so.2"`,
+		"blank":        "name no interface",
+		"typo":         "dat.conf:13: field 4",
+		"eth0":         "no RDMA device has the address",
+		"198.51.100.1": "no RDMA device has the address",
+		"mlx5_0:1":     "the link is down",
+		"mlx5_0:3":     "no such port",
+		"soft:eth0":    "want an IP address",
 	} {
 		_, err := h.resolve(name)
 		require.ErrorContains(t, err, want, name)
@@ -122,30 +144,34 @@ func TestUnusableDiffersFromUnknown(t *testing.T) {
 }
 
 func TestAutoPrefersAConfNameThenADeviceThenSoft(t *testing.T) {
-	assert.Equal(t, Target{Name: "fabric", Addr: ib0}, cluster(t, siteConf).auto())
-	assert.Equal(t, Target{Name: "mlx5_0:2", Addr: ib0}, cluster(t, "").auto())
+	assert.Equal(t, found{"fabric", "mlx5_0", ib0, false}, mustResolve(t, cluster(t, siteConf), "auto"))
+	assert.Equal(t, found{"mlx5_0:2", "mlx5_0", ib0, false}, mustResolve(t, cluster(t, ""), "auto"))
 
 	laptop := cluster(t, siteConf)
-	laptop.ports = func() ([]verbs.Port, error) { return nil, errors.New("no libibverbs") }
-	target, err := laptop.resolve("auto")
-	require.NoError(t, err)
-	assert.Equal(t, Target{Name: "soft", Soft: true}, target)
-	_, err = laptop.resolve("mlx5_0")
+	laptop.listPorts = func() ([]verbs.Port, error) { return nil, errors.New("no libibverbs") }
+	assert.Equal(t, plainSoft, mustResolve(t, laptop, "auto"))
+	_, err := laptop.resolve("mlx5_0")
 	assert.ErrorContains(t, err, "no libibverbs")
 }
 
 func TestListAgreesWithResolve(t *testing.T) {
 	h := cluster(t, siteConf)
-	listing, err := h.list()
+	listing, err := h.search().list()
 	require.NoError(t, err)
 	var names []string
 	for _, adapter := range listing.Adapters {
-		names = append(names, adapter.Name)
+		if !adapter.Embedded() || adapter.Name == "soft" {
+			names = append(names, adapter.Name)
+		}
 		if adapter.Name == "auto" {
 			require.ErrorContains(t, adapter.Err, "built in")
 			continue
 		}
 		_, err := h.resolve(adapter.Name)
+		if adapter.Embedded() { // whose Err may come from the real machine
+			require.NoError(t, err, adapter.Name)
+			continue
+		}
 		assert.Equal(t, err == nil, adapter.Err == nil, adapter.Name)
 	}
 	assert.Equal(t, strings.Fields("gone fabric numeric named parked old sockets blank auto mlx5_0:1 mlx5_0:2 rxe0 soft"), names)
@@ -173,4 +199,14 @@ func TestHostNamesComeFromTheHostsFile(t *testing.T) {
 	require.NotEmpty(t, addrs)
 	assert.True(t, addrs[0].Unmap().IsLoopback())
 	assert.Empty(t, hostAddrs("absent7"))
+}
+
+func TestALackOfDescriptorsIsNotALackOfAdapters(t *testing.T) {
+	h := cluster(t, siteConf)
+	h.listPorts = func() ([]verbs.Port, error) { return nil, syscall.EMFILE }
+	for _, name := range []string{"auto", "mlx5_0"} {
+		_, err := h.resolve(name)
+		require.ErrorIs(t, err, syscall.EMFILE, name)
+		require.NotErrorIs(t, err, ErrUnknown, name)
+	}
 }

@@ -4,13 +4,18 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ia"
+	"github.com/udapl/udapl/internal/registry"
 )
 
 // DefaultAdapter is the adapter of a tool that was given none.
 const DefaultAdapter = "auto"
+
+// embeddedVendor is the vendor of every embedded device.
+const embeddedVendor = "udapl"
 
 // OpenAdapter opens the adapter called name, or the default if that is empty.
 // Print [DescribeAdapter] after it: a tool always says which it got.
@@ -22,18 +27,23 @@ func OpenAdapter(name string) (*ia.IA, error) {
 	return adapter, err
 }
 
-// IsSoft reports whether adapter is the embedded device.
-func IsSoft(adapter *ia.IA) bool { return adapter.Attributes().Device == "soft" }
+// IsEmbedded reports whether adapter's device runs in the process.
+func IsEmbedded(adapter *ia.IA) bool { return adapter.Attributes().Vendor == embeddedVendor }
 
 // DescribeAdapter returns the line that says which adapter is in use.
 func DescribeAdapter(adapter *ia.IA) string {
 	attr := adapter.Attributes()
-	device, where := fmt.Sprintf("%v device %s", attr.Transport, attr.Device), attr.Addr.String()
-	if IsSoft(adapter) {
-		device = "embedded iWARP over TCP"
+	device := fmt.Sprintf("%v device %s", attr.Transport, attr.Device)
+	if IsEmbedded(adapter) {
+		device = registry.Summary(attr.Device)
 	}
-	if attr.Addr.IsUnspecified() {
-		where = "every local address"
+	return Safe(fmt.Sprintf("Adapter %s: %s, on %s", attr.Name, device, DescribeAddr(attr.Addr)))
+}
+
+// DescribeAddr words an adapter's address.
+func DescribeAddr(addr netip.Addr) string {
+	if !addr.IsValid() || addr.IsUnspecified() {
+		return "every local address"
 	}
-	return Safe(fmt.Sprintf("Adapter %s: %s, on %s", attr.Name, device, where))
+	return addr.String()
 }

@@ -8,7 +8,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/udapl/udapl/cmd/internal/cli"
-	"github.com/udapl/udapl/ia"
+	"github.com/udapl/udapl/internal/registry"
 )
 
 type listedAdapter struct {
@@ -21,9 +21,9 @@ type listedAdapter struct {
 
 // list prints the adapters. It fails only if dat.conf cannot be read at all.
 func list(console *cli.Console, asJSON bool) error {
-	listing, unreadable := ia.List()
+	listing, unreadable := registry.List()
 	for _, line := range listing.Malformed {
-		console.Errorf("%s", cli.Safe(line.String()))
+		console.Errorf("%s", cli.Safe(line.Error()))
 	}
 	var adapters []listedAdapter
 	for _, entry := range listing.Adapters {
@@ -40,19 +40,20 @@ func list(console *cli.Console, asJSON bool) error {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tUSABLE\tDETAIL")
-	for _, adapter := range adapters {
-		usable, detail := "yes", "embedded iWARP over TCP, on every local address"
-		if !adapter.Usable {
-			usable, detail = "no", adapter.Reason
-		} else if adapter.Address.IsValid() {
-			detail = fmt.Sprintf("%s at %v", adapter.Device, adapter.Address)
+	for _, adapter := range listing.Adapters {
+		usable, detail := "yes", fmt.Sprintf("%s at %v", adapter.Device, adapter.Addr)
+		switch {
+		case adapter.Err != nil:
+			usable, detail = "no", adapter.Err.Error()
+		case adapter.Embedded():
+			detail = registry.Summary(adapter.Device) + ", on " + cli.DescribeAddr(adapter.Addr)
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\n", cli.Safe(adapter.Name), usable, cli.Safe(detail))
 	}
 	table.Flush()
 	console.Printf("%s", text.String())
 	if listing.NoDevices != nil {
-		console.Printf("\nOnly soft can work here: %v", listing.NoDevices)
+		console.Printf("\nOnly the embedded devices can work here: %v", listing.NoDevices)
 	}
 	return unreadable
 }

@@ -55,7 +55,7 @@ func runServer(ctx context.Context, e *end, ready func(netip.AddrPort)) error {
 	var host string
 	if g.addr.IsUnspecified() {
 		g.addr = netip.Addr{}
-	} else if cli.IsSoft(s.adapter) {
+	} else if cli.IsEmbedded(s.adapter) {
 		host = g.addr.String()
 	}
 	listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(s.port)))
