@@ -99,7 +99,9 @@ func (e *EP) destroy() error {
 	e.state = dat.StateDisconnected
 	e.requests.refuse(handle.ErrClosed)
 	e.recvs.refuse(handle.ErrClosed)
-	e.purge(e.setup.dispatchers())
+	if !e.adapter.KeepPending {
+		e.purge(e.setup.dispatchers())
+	}
 	return nil
 }
 

@@ -165,7 +165,7 @@ func (e *EVD) settle() {
 		e.wakeWaiter()
 	}
 	if e.cno != nil {
-		e.setTriggered(e.events.Notifying() && !e.disabled && !e.waiter.present)
+		e.setTriggered(e.events.Notifying() && e.events.Last() > e.announced && !e.disabled && !e.waiter.present)
 	}
 }
 

@@ -86,8 +86,9 @@ type EVD struct {
 
 	cno       *CNO
 	disabled  bool
-	triggered bool // it is on the CNO's list
-	demand    int  // see spi.Dispatcher.Demand
+	triggered bool          // it is on the CNO's list
+	announced eventq.Serial // see spi.CDispatcher.Announce
+	demand    int           // see spi.Dispatcher.Demand
 	pumping   bool
 
 	watched  []spi.Watched

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
-	"os"
 	"time"
 
 	"github.com/udapl/udapl/dat"
@@ -118,10 +117,10 @@ func (c Config) resolve() (Config, error) {
 		return c, errors.New("Config.MaxInline is negative; use dat.None for no inline data, or 0 for the default")
 	}
 	inline, inlineErr := env.Int("DAPL_MAX_INLINE", defaultInline, 0, math.MaxInt32)
-	debugTypes, debugErr := env.Int("DAPL_DBG_TYPE", 0, 0, math.MaxUint32)
+	logger, debugErr := env.Logger()
 	c.MaxInline = cmp.Or(c.MaxInline, int(inline))
 	if c.Logger == nil {
-		c.Logger = debugLogger(debugTypes)
+		c.Logger = logger
 	}
 	if c.Provider == nil {
 		c.Provider = openibcma.New(openibcma.Config{})
@@ -130,20 +129,4 @@ func (c Config) resolve() (Config, error) {
 		return c, errors.New("Config.Provider is not a provider; use openibcma.New, or leave it nil")
 	}
 	return c, errors.Join(inlineErr, debugErr)
-}
-
-// debugLogger maps C's mask of message types to a level. Any type beyond its errors
-// and warnings asks for everything.
-func debugLogger(types int64) *slog.Logger {
-	const errorType, warningType = 0x1, 0x2
-	level := slog.LevelDebug
-	switch types {
-	case 0:
-		return slog.New(slog.DiscardHandler)
-	case errorType:
-		level = slog.LevelError
-	case warningType, errorType | warningType:
-		level = slog.LevelInfo
-	}
-	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 }

@@ -24,6 +24,9 @@ type Adapter struct {
 	Async  spi.Dispatcher
 	Inline int // the inline size to ask for
 	Log    *slog.Logger
+	// KeepPending is for C programs, which expect an endpoint's queued events and a
+	// service point's requests to outlive it.
+	KeepPending bool
 
 	mu   sync.Mutex
 	srqs map[device.SRQ]dat.Handle
