@@ -1,0 +1,83 @@
+package emul
+
+import "time"
+
+// A system call costs as much as some fifty small posts, so posts that come in
+// a burst share one. The first few go at once, and so does a post that answers
+// a message, which leaves a request and its reply as fast as without this.
+const (
+	burstGap   = 3 * time.Microsecond // a longer pause ends a burst
+	burstStart = 2                    // posts that are sent at once
+	burstBytes = 16 << 10             // as much as this is worth a call of its own
+	// When postponed posts were left to the timer, the program does not come back
+	// for them by itself, and so many posts are then sent at once.
+	strandedAfter   = 100 * time.Microsecond
+	strandedPenalty = 1024
+)
+
+// Flusher is something whose output waits for more; see [Poller.Postpone].
+type Flusher interface {
+	// Flush is called with no lock held. byTimer says that no program came for it.
+	Flush(byTimer bool)
+}
+
+// Burst decides whether one connection's posts wait for more. The connection's lock guards it.
+type Burst struct {
+	last    time.Duration // when the last post returned
+	posts   int
+	bytes   uint64 // not yet sent
+	penalty int
+	listed  bool // with the poller
+}
+
+// Postpone reports whether a post that has just added bytes to q can wait for more. If so,
+// f's Flush follows, and asks Due. If not, the caller sends, and calls Sent.
+func (b *Burst) Postpone(q *QP, f Flusher, bytes uint64) bool {
+	b.bytes += bytes
+	if b.penalty > 0 {
+		b.penalty--
+		return false
+	}
+	b.posts++
+	if b.posts <= burstStart {
+		return false
+	}
+	posted := Now()
+	if posted-b.last > burstGap {
+		b.posts = 1
+		return false
+	}
+	if b.bytes >= burstBytes || q.Sends.Full() || q.spansPollers() {
+		return false
+	}
+	b.last = posted
+	b.listed = q.poller.Postpone(f, b.listed)
+	return b.listed
+}
+
+// Due reports whether Flush has posts to send.
+func (b *Burst) Due(byTimer bool) bool {
+	b.listed = false
+	if b.bytes == 0 {
+		return false
+	}
+	if byTimer && Now()-b.last > strandedAfter {
+		b.penalty = strandedPenalty
+	}
+	return true
+}
+
+// Sent notes that the program's posts have gone.
+func (b *Burst) Sent() {
+	b.bytes = 0
+	// Only a post that could be postponed compares the time.
+	if b.posts >= burstStart {
+		b.last = Now()
+	}
+}
+
+// Drained notes that the posts have gone with some other output.
+func (b *Burst) Drained() { b.bytes = 0 }
+
+// Heard notes a message or a response from the peer, which the next post may answer.
+func (b *Burst) Heard() { b.posts = 0 }

@@ -1,0 +1,22 @@
+package emul
+
+import "sync"
+
+// Readiness is why a [Source] is served. It may be stale, and then costs a system call in vain.
+type Readiness uint8
+
+// The reasons.
+const (
+	Readable Readiness = 1 << iota
+	Writable
+	// IfIdle asks the source to do nothing if its lock is taken.
+	IfIdle
+)
+
+// Source is the part of a wire that serves one descriptor. Its lock guards its Watch.
+type Source interface {
+	sync.Locker
+	// Serve takes the lock, does what it can without blocking, and reports whether
+	// anything arrived. It may still be called after its Watch has closed.
+	Serve(Readiness) bool
+}
