@@ -31,6 +31,9 @@ var _ net.Conn = (*Conn)(nil)
 // closed and all that it wrote has been read. A stream that ends in any other
 // way, as when the peer's process dies, gives an error instead.
 func (c *Conn) Read(b []byte) (int, error) {
+	if c.link == nil {
+		return 0, syscall.EINVAL
+	}
 	c.reading.turn.Lock()
 	defer c.reading.turn.Unlock()
 	c.mu.Lock()
@@ -68,6 +71,9 @@ func (c *Conn) take(b []byte) (n int) {
 // Write blocks until all of b is within the peer's window. As with TCP, it may
 // return before the peer has it, and a Write that timed out may have sent a part.
 func (c *Conn) Write(b []byte) (n int, err error) {
+	if c.link == nil {
+		return 0, syscall.EINVAL
+	}
 	c.writing.turn.Lock()
 	defer c.writing.turn.Unlock()
 	c.mu.Lock()
@@ -130,6 +136,9 @@ func (c *Conn) copyUnlocked(to, from []byte) int {
 // CloseWrite ends the stream to the peer, which reads io.EOF after what was
 // written. Reading goes on. It does not block.
 func (c *Conn) CloseWrite() error {
+	if c.link == nil {
+		return syscall.EINVAL
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -151,6 +160,9 @@ func (c *Conn) CloseWrite() error {
 // or [Config.CloseTimeout] passed, unless the peer had closed and wanted no more.
 // Deadlines do not apply to it.
 func (c *Conn) Close() error {
+	if c.link == nil {
+		return syscall.EINVAL
+	}
 	c.mu.Lock()
 	if c.flow.now.stage == closed {
 		c.mu.Unlock()
@@ -198,6 +210,9 @@ func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadline(t, &c.r
 func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(t, &c.writing) }
 
 func (c *Conn) setDeadline(t time.Time, gates ...*gate) error {
+	if c.link == nil {
+		return syscall.EINVAL
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.flow.now.stage == closed {

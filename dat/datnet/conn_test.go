@@ -21,7 +21,9 @@ import (
 	"github.com/udapl/udapl/internal/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m, testenv.Roles{"write-and-exit": writeAndExit}) }
+var roles = testenv.Roles{"write-and-exit": writeAndExit}
+
+func TestMain(m *testing.M) { testenv.Main(m, roles) }
 
 func TestConn(t *testing.T) {
 	testenv.EachAdapter(t, func(t *testing.T, a testenv.Adapter) {
@@ -230,4 +232,19 @@ func TestClosingTheAdapter(t *testing.T) {
 		requireOpError(t, err, "accept", syscall.ECONNABORTED)
 		assert.ErrorAs(t, err, new(dat.Return))
 	})
+}
+
+// As with package net's own types, each call on a zero value is EINVAL.
+func TestZeroConn(t *testing.T) {
+	var conn Conn
+	_, readErr := conn.Read(make([]byte, 1))
+	_, writeErr := conn.Write(make([]byte, 1))
+	for _, err := range []error{
+		readErr, writeErr, conn.CloseWrite(), conn.Close(),
+		conn.SetDeadline(time.Now()), conn.SetReadDeadline(time.Now()), conn.SetWriteDeadline(time.Now()),
+	} {
+		require.ErrorIs(t, err, syscall.EINVAL)
+	}
+	assert.Nil(t, conn.LocalAddr())
+	assert.Nil(t, conn.RemoteAddr())
 }

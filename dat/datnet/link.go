@@ -2,9 +2,12 @@ package datnet
 
 import (
 	"io"
+	"runtime"
 	"slices"
+	"syscall"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/dat/internal/pages"
 	"github.com/udapl/udapl/ep"
 	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/ia"
@@ -51,7 +54,13 @@ func newLink(adapter *ia.IA, window int) (_ *link, err error) {
 		{&l.out, window, dat.LocalRead},
 		{&l.slots, (credits + sendSlots) * statusSize, dat.LocalAccess},
 	} {
-		if *region.lmr, err = zone.Register(make([]byte, region.size), region.privileges); err != nil {
+		memory, err := pages.Map(region.size)
+		if err != nil {
+			return nil, &socketError{syscall.ENOBUFS, err}
+		}
+		// What has arrived is read after the link is closed.
+		runtime.AddCleanup(l, pages.Unmap, memory)
+		if *region.lmr, err = zone.Register(memory, region.privileges); err != nil {
 			return nil, err
 		}
 		l.made = append(l.made, *region.lmr)
