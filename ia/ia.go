@@ -62,7 +62,7 @@ func (a *IA) report(event device.Event) {
 		return
 	case device.SRQError:
 		a.inner.ReportSRQ(event.SRQ, dat.Event{Number: dat.AsyncProviderError, Err: describe(event)})
-	case device.DeviceRemoval:
+	case device.DeviceRemoval, device.AddrChange:
 		a.inner.Async.Post(dat.Event{Number: dat.AsyncIACatastrophic, Source: a, Err: describe(event)})
 	default:
 		a.inner.Async.Post(dat.Event{Number: dat.AsyncProviderError, Source: a, Err: describe(event)})

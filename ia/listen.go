@@ -29,6 +29,11 @@ type ListenOptions struct {
 	// Template has an endpoint made for each request. It is the application's once it
 	// has accepted, and is closed if the request ends otherwise.
 	Template *Template
+	// Path, unless it is zero, is the CM queue pair to listen on, with its Q_Key and
+	// P_Key; no other field may be set. Only a request that was redirected along the same
+	// path arrives there. An adapter whose CM is Linux's, or that speaks iWARP, refuses
+	// any but the usual values with [dat.ErrModelNotSupported].
+	Path dat.Path
 }
 
 // Template holds the arguments with which a service point calls [ep.New]. Its
@@ -100,7 +105,7 @@ func (s *ServicePoint) listen() (err error) {
 			return err
 		}
 	}
-	s.listener, err = s.adapter.inner.CM.Listen(s.qualifier.Port(), s.options.Backlog, (*listenOwner)(s))
+	s.listener, err = s.adapter.inner.CM.Listen(s.qualifier.Port(), s.options.Path, s.options.Backlog, (*listenOwner)(s))
 	if err != nil {
 		s.reserved.End()
 		if errors.Is(err, syscall.EACCES) || errors.Is(err, syscall.EADDRNOTAVAIL) {
@@ -127,6 +132,13 @@ func (s *ServicePoint) reserve(endpoint *ep.EP, state dat.EPState) (*reservation
 func (s *ServicePoint) Close() error { return daterr.Wrap("ia.ServicePoint.Close", s.member.Close()) }
 
 func (s *ServicePoint) destroy() error {
+	if s.adapter.inner.KeepPending {
+		s.listener.Stop()
+		if s.reserved.State() == dat.StateReserved { // otherwise a request has it
+			s.reserved.End()
+		}
+		return nil
+	}
 	s.listener.Close()
 	s.reserved.End()
 	s.requests.Purge(s)

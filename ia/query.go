@@ -100,6 +100,8 @@ type Counters struct {
 	// Requests counts the connection requests reported, and Refused those of them
 	// that were not accepted. One that is handed off counts as refused, and as a new one.
 	Requests, Refused uint64
+	// Outcomes counts the connections by what became of them.
+	Outcomes Outcomes
 	// AsyncErrors counts the faults of the device itself and of its queues.
 	AsyncErrors uint64
 }
@@ -158,6 +160,7 @@ func (a *IA) Query() (Param, error) {
 		EVDs: census(handle.EVD), CNOs: census(handle.CNO),
 		EPs: census(handle.EP), SRQs: census(handle.SRQ), ServicePoints: census(handle.ServicePoint),
 		Requests: a.counters.requests.Load(), Refused: a.counters.refused.Load(),
+		Outcomes:    Outcomes(a.inner.CM.Outcomes()),
 		AsyncErrors: a.counters.asyncErrors.Load(),
 	}}, nil
 }

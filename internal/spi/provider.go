@@ -22,12 +22,20 @@ type Provider interface {
 type CM interface {
 	// NewConn makes the active end of an attempt, for [Conn.Connect].
 	NewConn(Owner) Conn
-	// Listen takes a free port if port is 0.
-	Listen(port uint16, backlog int, owner ListenOwner) (Listener, error)
+	// Listen takes a free port if port is 0. Via is zero for the usual CM queue pair.
+	Listen(port uint16, via dat.Path, backlog int, owner ListenOwner) (Listener, error)
 	// MaxRejectData is the limit for [Request.Reject].
 	MaxRejectData() int
+	Outcomes() Outcomes
 	// Close follows that of every Conn and Listener, and closes the device.
 	Close() error
+}
+
+// Outcomes is the inside of ia.Outcomes, which describes it.
+type Outcomes struct {
+	Established, Disconnected, Broken                    uint64
+	PeerRejected, NonPeerRejected, Unreachable, TimedOut uint64
+	AcceptFailed, Redirected, BacklogFull                uint64
 }
 
 // Conn is one end of one connection attempt. The caller holds the owner's lock
@@ -106,6 +114,8 @@ type Listener interface {
 	Port() uint16
 	// Close rejects the requests that are still unanswered.
 	Close()
+	// Stop is Close, but those stay until they are answered or the CM closes.
+	Stop()
 }
 
 // ListenOwner is a service point as its Listener sees it. It is called under the

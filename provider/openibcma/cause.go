@@ -1,7 +1,6 @@
 package openibcma
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"strconv"
@@ -9,7 +8,6 @@ import (
 	"syscall"
 
 	"github.com/udapl/udapl/dat"
-	"github.com/udapl/udapl/internal/device"
 )
 
 // Cause is the Err of a connection event that reports a failure.
@@ -57,15 +55,6 @@ func (c *Cause) Error() string {
 // Unwrap returns c.Err.
 func (c *Cause) Unwrap() error { return c.Err }
 
-func newCause(r *row, in *input, remote netip.AddrPort) *Cause {
-	cause := &Cause{Number: r.number, Event: r.event, Remote: remote, Reason: RejectReason(in.Reason), Err: in.Err}
-	if in.Kind != device.CallFailed && in.Kind < deadlinePassed {
-		cause.CMEvent = in.Kind.String()
-	}
-	cause.Status, _ = errors.AsType[syscall.Errno](in.Err)
-	return cause
-}
-
 // Event is a provider event: the step between a CM event and a DAT event.
 type Event uint8
 
@@ -86,6 +75,9 @@ const (
 	EventBroken                                  // Broken
 	EventLocalFailure                            // Broken
 )
+
+// none is the event of a row that reports nothing.
+const none Event = 0
 
 var eventNames = map[Event]string{
 	EventConnected:              "connected",

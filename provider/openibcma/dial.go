@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
-	"slices"
-	"syscall"
 	"time"
 
 	"github.com/udapl/udapl/dat"
@@ -14,175 +11,115 @@ import (
 	"github.com/udapl/udapl/internal/spi"
 )
 
-// busyPause spaces the retries of a query that fails at once, which would
-// otherwise all be spent in the same busy moment.
-const busyPause = 250 * time.Millisecond
+// This file has the conditions and actions of the active side, up to its connection.
 
-const maxClashes = 8
+const (
+	maxRedials   = 8
+	firstBackoff = 10 * time.Millisecond // doubled each time, for 2.5 s in all
+)
 
-// dialing is the active side's progress towards a request.
-type dialing struct {
+// dialState is the active side's progress towards a connection.
+type dialState struct {
+	retries int // of the present resolution
+	redials int // new requests to the same place
+	hops    int // redirects followed
 	policy  spi.RedirectPolicy
-	hops    int
-	clashes int  // local ports that were taken
-	retries int  // of the present step
-	paused  bool // between tries, when no answer is due
 
 	// The latest redirect, and the rejection that brought it.
 	redirect  *dat.Redirect
-	rejection *device.Event
+	rejection *input
 }
 
-func (m *manager) NewConn(owner spi.Owner) spi.Conn {
-	c := m.newConn(resolvingAddr, owner.Mutex())
-	c.owner = owner
-	return c
-}
-
-func (c *conn) Connect(to netip.AddrPort, terms spi.Terms, redirects spi.RedirectPolicy) {
-	c.dial.policy = redirects
-	c.start(terms)
-	c.dialTo(to)
-}
-
-// dialTo starts the first hop or a later one. Neither an identifier nor a queue
-// pair can be used for a second request.
-func (c *conn) dialTo(to netip.AddrPort) {
-	c.dropID()
-	c.phase, c.remote, c.early, c.dial.retries = resolvingAddr, to, nil, 0
-	if err := c.m.gone(); err != nil {
-		c.step(happened(device.DeviceRemoval, err))
-		return
+// dial starts on a request. Neither an identifier nor a queue pair can serve a second one.
+func dial(c *conn, _ *input) *input {
+	c.destroyID()
+	c.postponed, c.dial.retries = nil, 0
+	if loss := c.m.lost(); loss != nil {
+		return fromEvent(*loss)
 	}
 	qp, err := c.owner.NewQP()
-	var id device.ID
-	if err == nil {
-		id, err = c.m.dev.CreateID()
-	}
 	if err != nil {
-		c.step(happened(device.CallFailed, err))
-		return
+		return happened(callFailed, err)
+	}
+	id, err := c.m.dev.CreateID()
+	if err != nil {
+		return happened(callFailed, err)
 	}
 	c.m.route(c, id, qp)
-	c.resolve()
+	return c.resolve()
 }
 
-// resolve makes one try at the present step. A call that fails means what the
-// step's error event would: the kernel reports "no route" by the call alone.
-func (c *conn) resolve() {
-	c.dial.paused = false
+func beginRoute(c *conn, _ *input) *input {
+	c.local, c.dial.retries = c.id.LocalAddr(), 0
+	return c.resolve()
+}
+
+// resolve makes one try at the address or the route.
+func (c *conn) resolve() *input {
 	config := &c.m.config
 	if c.phase == resolvingAddr {
-		if err := c.id.ResolveAddr(c.remote, config.AddrTimeout); err != nil {
-			c.step(happened(device.AddrError, err))
-		}
-		return
+		return failure(addrError, c.id.ResolveAddr(c.remote, config.AddrTimeout))
 	}
-	switch err := c.id.ResolveRoute(devicePath(c.dial.redirect), c.terms.TOS, config.RouteTimeout); {
-	case errors.Is(err, errors.ErrUnsupported) && c.dial.redirect != nil:
-		c.step(happened(redirectRefused, fmt.Errorf("the redirect cannot be followed: %w", err)))
-	case err != nil:
-		c.step(happened(device.RouteError, err))
+	err := c.id.ResolveRoute(c.dial.path(), c.terms.TOS, config.RouteTimeout)
+	if errors.Is(err, errors.ErrUnsupported) && c.dial.redirect != nil {
+		return happened(redirectRefused, fmt.Errorf("the redirect cannot be followed: %w", err))
 	}
+	return failure(routeError, err)
 }
 
-// stepDial reports whether in only moved the attempt along. If not, it is the
-// event map's to judge.
-func (c *conn) stepDial(in *input) bool {
-	switch {
-	case c.phase == connecting && in.Kind == device.Rejected:
-		return c.follow(in)
-	case c.phase == connecting && in.Kind == device.CallFailed && errors.Is(in.Err, syscall.EADDRINUSE) && c.dial.clashes < maxClashes:
-		// Soft iWARP picks its port without asking TCP. Another identifier gets another.
-		c.dial.clashes++
-		c.dialTo(c.remote)
-	case !slices.Contains([]device.EventKind{device.AddrResolved, device.AddrError, device.RouteResolved, device.RouteError}, in.Kind):
-		return false
-	case c.dial.paused:
-	case c.phase == resolvingAddr && in.Kind == device.AddrResolved:
-		c.phase, c.dial.retries, c.local = resolvingRoute, 0, c.id.LocalAddr()
-		c.resolve()
-	case c.phase == resolvingAddr && in.Kind == device.AddrError:
-		return c.retry(in, c.m.config.AddrRetries)
-	case c.phase == resolvingRoute && in.Kind == device.RouteResolved:
-		c.phase = connecting
-		if err := c.id.Connect(c.qp, c.terms.ConnParam); err != nil {
-			c.step(happened(device.CallFailed, err))
-		}
-	case c.phase == resolvingRoute && in.Kind == device.RouteError:
-		return c.retry(in, c.m.config.RouteRetries)
-	}
-	return true // or it answered a step that is over
+// mayRetryNow holds for a try that has taken its time, which a failed call has not.
+func mayRetryNow(c *conn, in *input) bool {
+	return c.hasRetries() && timedOut(c, in) && in.ID != nil
 }
 
-func (c *conn) retry(in *input, limit int) bool {
-	if c.dial.retries >= limit || !timedOut(in) && !busy(in) {
-		return false
+func mayRetryLater(c *conn, in *input) bool {
+	return c.hasRetries() && (timedOut(c, in) || busy(c, in))
+}
+
+func (c *conn) hasRetries() bool {
+	if c.phase == resolvingAddr {
+		return c.dial.retries < c.m.config.AddrRetries
 	}
+	return c.dial.retries < c.m.config.RouteRetries
+}
+
+func retry(c *conn, _ *input) *input {
 	c.dial.retries++
-	c.m.log.Debug("resolving again", "event", in.Kind, "error", in.Err, "remote", c.remote)
-	if in.ID != nil && timedOut(in) {
-		c.resolve()
-	} else {
-		c.dial.paused = true
-		c.tick.set(c, busyPause, c.resolve)
-	}
-	return true
+	return c.resolve()
 }
 
-// follow acts on a rejection that is a redirect, from whichever source.
-func (c *conn) follow(in *input) bool {
-	redirect, err := decodeRedirect(&in.Event)
-	if redirect == nil && err == nil {
-		return false
+func sendRequest(c *conn, _ *input) *input {
+	if c.dial.path().GID != [16]byte{} {
+		c.remote = cmp.Or(c.id.RemoteAddr(), c.remote) // on RoCE a GID is an address
 	}
-	c.dial.redirect, c.dial.rejection = redirect, &in.Event
-	var to netip.AddrPort
-	if err == nil {
-		to, err = c.dial.admit(c.remote)
-	}
-	if err != nil {
-		c.step(happened(redirectRefused, err))
-		return true
-	}
-	c.dial.hops++
-	c.m.log.Debug("following a redirect", "from", c.remote, "to", to)
-	c.dialTo(to)
-	return true
+	return failure(callFailed, c.id.Connect(c.qp, c.terms.ConnParam))
 }
 
-// admit returns where the latest redirect leads, if the policy lets it be followed.
-func (d *dialing) admit(from netip.AddrPort) (netip.AddrPort, error) {
-	addr := cmp.Or(d.redirect.Addr, from.Addr())
-	if addr.IsLinkLocalUnicast() {
-		addr = addr.WithZone(from.Addr().Zone()) // a zone means nothing to another host
-	}
-	to := netip.AddrPortFrom(addr, cmp.Or(d.redirect.Qualifier.Port(), from.Port()))
-	within, path := d.policy.Within, d.redirect.Path
-	switch {
-	case d.policy.MaxHops == 0:
-		return to, fmt.Errorf("redirected to %v, and MaxRedirects allows none", to)
-	case d.hops >= d.policy.MaxHops:
-		return to, fmt.Errorf("redirected to %v after %d hops, the limit of MaxRedirects", to, d.hops)
-	case addr.IsMulticast():
-		return to, fmt.Errorf("redirected to %v, which is not a host", to)
-	case len(within) == 0:
-	case !slices.ContainsFunc(within, func(p netip.Prefix) bool { return p.Contains(addr.WithZone("")) }):
-		return to, fmt.Errorf("redirected to %v, outside RedirectWithin", to)
-	case path.GID != [16]byte{} || path.LID != 0:
-		return to, errors.New("redirected to a GID or LID, which cannot be checked against RedirectWithin")
-	}
-	return to, nil
+// localPortTaken can hold on iWARP, which shares its ports with TCP, while the CM picks one
+// without asking TCP. Another identifier gets another port.
+func localPortTaken(c *conn, in *input) bool {
+	return addrInUse(c, in) && c.dial.redials < maxRedials
 }
 
-func devicePath(redirect *dat.Redirect) device.Path {
-	if redirect == nil || redirect.Path == (dat.Path{}) {
-		return device.Path{}
-	}
-	p := redirect.Path
-	return device.Path{
-		GID: p.GID, LID: p.LID, PKey: p.PKey,
-		QP: cmp.Or(device.QPNum(p.QP), device.CMQueuePair), QKey: p.QKey,
-		SL: p.SL, TrafficClass: p.TrafficClass, FlowLabel: p.FlowLabel,
-	}
+// staleQueuePair holds if the peer still knows this queue pair's number from an earlier
+// connection. A new queue pair may well get the same number, hence the backoff.
+func staleQueuePair(c *conn, in *input) bool {
+	return in.Reason == device.RejectStale && c.dial.redials < maxRedials
+}
+
+func backoffPeriod(c *conn) time.Duration { return firstBackoff << c.dial.redials }
+
+func redial(c *conn, in *input) *input {
+	c.dial.redials++
+	return dial(c, in)
+}
+
+func byApplication(_ *conn, in *input) bool { return applicationWord.starts(in.PrivateData) }
+func byFullBacklog(_ *conn, in *input) bool { return backlogWord.starts(in.PrivateData) }
+
+// takeReply establishes the connection on the terms of the acceptor's reply.
+func takeReply(c *conn, in *input) *input {
+	c.terms.ReadsOut = min(c.terms.ReadsOut, in.ReadsOut)
+	c.local = cmp.Or(c.id.LocalAddr(), c.local)
+	return c.reportEstablished(in.PrivateData)
 }

@@ -7,11 +7,19 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/udapl/udapl/internal/device"
 )
 
-var errRemoved = errors.New("the device was removed; close the adapter, and open it again when the device is back")
+var (
+	errRemoved = errors.New("the device was removed; close the adapter, and open it again when the device is back")
+	errMoved   = errors.New("the address has moved to another port, as when a bond fails over; close the adapter, and open it again")
+)
+
+// maxServing bounds the connections whose inboxes are served at once. Each may hold a
+// thread in the kernel, and a lost link ends thousands together.
+const maxServing = 32
 
 // manager is the provider on one device: an [spi.CM]. Its one goroutine reads the
 // device's events and finds the connection that each is for.
@@ -21,24 +29,35 @@ type manager struct {
 	config Config
 	log    *slog.Logger
 	async  func(device.Event)
-	tasks  sync.WaitGroup
+	table  []row // by name, the table would depend on itself through its actions
+
+	tasks       sync.WaitGroup
+	serving     chan struct{} // a semaphore of maxServing
+	disconnects atomic.Uint64 // the device's Disconnected events so far
+	outcomes    outcomes
 
 	// passive is the lock over service points. It also decides each request, until
 	// an endpoint claims it.
 	passive   sync.Mutex
 	listeners map[device.ID]*listener
+	byPort    map[uint16][]*listener // oldest first; each CM queue pair has its own ports
+	lingering map[*listener]struct{} // stopped, with requests still unanswered
 
 	mu      sync.Mutex // a leaf
 	conns   map[*conn]struct{}
 	byID    map[device.ID]*conn
 	byQP    map[device.QP]*conn
-	removal error // set once the device has gone
+	serials uint64
+	loss    *device.Event // set once the device has gone
 }
 
 func startManager(dev device.Device, config Config, log *slog.Logger, async func(device.Event)) *manager {
 	m := &manager{
-		dev: dev, attr: dev.Attr(), config: config, log: log, async: async,
+		dev: dev, attr: dev.Attr(), config: config, log: log, async: async, table: table,
+		serving:   make(chan struct{}, maxServing),
 		listeners: make(map[device.ID]*listener),
+		byPort:    make(map[uint16][]*listener),
+		lingering: make(map[*listener]struct{}),
 		conns:     make(map[*conn]struct{}),
 		byID:      make(map[device.ID]*conn),
 		byQP:      make(map[device.QP]*conn),
@@ -50,6 +69,7 @@ func startManager(dev device.Device, config Config, log *slog.Logger, async func
 func (m *manager) MaxRejectData() int { return m.attr.MaxRejectData - wordSize }
 
 func (m *manager) Close() error {
+	m.passively(m.closeLingering)
 	err := m.dev.Close()
 	m.tasks.Wait()
 	return err
@@ -68,14 +88,24 @@ func (m *manager) run() {
 			m.log.Warn("the link is down", "device", m.attr.Name)
 			m.broadcast(event)
 		case device.DeviceRemoval:
-			m.removed(event)
+			m.lose(event, errRemoved)
+		case device.AddrChange:
+			m.lose(event, errMoved)
 		case device.SRQLimit, device.SRQError, device.CQError:
 			m.async(event)
 		default:
-			if c := m.find(&event); c != nil {
-				c.deliver(event)
-			}
+			m.forward(event)
 		}
+	}
+}
+
+// forward gives an event to its connection, if that is still there.
+func (m *manager) forward(event device.Event) {
+	if event.Kind == device.Disconnected {
+		m.disconnects.Add(1)
+	}
+	if c := m.find(&event); c != nil {
+		c.dispatch(fromEvent(event))
 	}
 }
 
@@ -93,30 +123,30 @@ func (m *manager) broadcast(event device.Event) {
 	conns := slices.Collect(maps.Keys(m.conns))
 	m.mu.Unlock()
 	for _, c := range conns {
-		c.deliver(event)
+		c.post(fromEvent(event))
 	}
 }
 
-func (m *manager) removed(event device.Event) {
-	event.Err = cmp.Or(event.Err, errRemoved)
-	m.mu.Lock()
-	known := m.removal != nil
-	m.removal = event.Err
-	m.mu.Unlock()
-	if known {
+// lose ends all that depends on a device that can serve no longer.
+func (m *manager) lose(event device.Event, cause error) {
+	if m.lost() != nil {
 		return
 	}
+	event.Err = cmp.Or(event.Err, cause)
+	m.mu.Lock()
+	m.loss = &event
+	m.mu.Unlock()
 	m.log.Error("the device is gone", "device", m.attr.Name, "error", event.Err)
 	m.broadcast(event)
 	m.failListeners(event.Err)
 	m.async(event)
 }
 
-// gone returns why the device can serve nothing new, or nil.
-func (m *manager) gone() error {
+// lost returns the event since which the device can serve nothing new, or nil.
+func (m *manager) lost() *device.Event {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.removal
+	return m.loss
 }
 
 // route has the events of id and qp, either of which may be nil, go to c in place
@@ -138,6 +168,8 @@ func (m *manager) route(c *conn, id device.ID, qp device.QP) {
 func (m *manager) add(c *conn) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.serials++
+	c.serial = m.serials
 	m.conns[c] = struct{}{}
 }
 

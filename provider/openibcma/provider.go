@@ -36,12 +36,12 @@ type Config struct {
 	// TOS is the type of service of connections that set none: DAPL_CM_TOS, or 0.
 	TOS uint8
 
-	// DrainTimeout is how long a graceful disconnect waits for each further
-	// request to complete, before it gives up with [dat.Broken]; 30 seconds by
-	// default.
+	// DrainTimeout is how long a graceful disconnect waits for the peer to take more
+	// of what was posted, before it gives up with [dat.Broken]; 30 seconds by default.
+	// Where a device shows only completions, each request gets this long.
 	DrainTimeout time.Duration
-	// DisconnectTimeout is how long it then waits for the peer's answer, before it
-	// ends as if that had come; 5 seconds by default.
+	// DisconnectTimeout is how long it then waits for the peer's answer, or for a further
+	// message, before it ends as if the answer had come; 5 seconds by default.
 	DisconnectTimeout time.Duration
 }
 

@@ -54,13 +54,21 @@ const (
 	maxFlowLabel = 1<<20 - 1
 )
 
+func checkWidths(path dat.Path) error {
+	if path.QP > maxQP || path.SL > maxSL || path.FlowLabel > maxFlowLabel {
+		return errors.New("the path's QP, SL or FlowLabel exceeds its 24, 4 or 20 bits")
+	}
+	return nil
+}
+
+// encodeRedirect returns the record that goes in a rejection's private data.
 func encodeRedirect(r dat.Redirect) ([]byte, error) {
-	path := r.Path
-	switch {
-	case r == dat.Redirect{}:
+	if r == (dat.Redirect{}) {
 		return nil, errors.New("the redirect names no other place")
-	case path.QP > maxQP || path.SL > maxSL || path.FlowLabel > maxFlowLabel:
-		return nil, errors.New("the path's QP, SL or FlowLabel exceeds its 24, 4 or 20 bits")
+	}
+	path := r.Path
+	if err := checkWidths(path); err != nil {
+		return nil, err
 	}
 	var info [classPortInfoSize]byte
 	info[atBaseVersion], info[atClassVersion] = madBaseVersion, cmClassVersion
@@ -75,33 +83,54 @@ func encodeRedirect(r dat.Redirect) ([]byte, error) {
 	return binary.BigEndian.AppendUint16(data, r.Qualifier.Port()), nil
 }
 
-// decodeRedirect finds a redirect in a rejection, whether the CM or a Go peer made
-// it. It returns nil and no error for any other rejection.
+// classPortInfoOf returns that part of a whole record.
+func classPortInfoOf(record []byte) []byte { return record[wordSize:][:classPortInfoSize] }
+
+// carriesRedirect reports whether a rejection is a redirect, be it the CM's or a Go peer's.
+func carriesRedirect(event *device.Event) bool {
+	byCM := event.Reason == device.RejectPortCMRedirect || event.Reason == device.RejectPortRedirect
+	return byCM || anyRedirect.starts(event.PrivateData)
+}
+
+// decodeRedirect reads a rejection that carries one. The CM's own information gives the
+// path. A Go peer's record adds the address and the qualifier, and has the path too, for
+// the CMs that do not pass their information up.
 func decodeRedirect(event *device.Event) (*dat.Redirect, error) {
-	info, data := event.RejectInfo, event.PrivateData
 	var r dat.Redirect
-	switch {
+	hasRecord := anyRedirect.starts(event.PrivateData)
+	if hasRecord {
+		var err error
+		if r, err = decodeRecord(event.PrivateData); err != nil {
+			return nil, err
+		}
+	}
+	switch info := event.RejectInfo; {
 	case event.Reason == device.RejectPortCMRedirect && len(info) >= classPortInfoSize:
 		r.Path = decodeClassPortInfo(info)
 	case event.Reason == device.RejectPortRedirect && len(info) >= len(r.Path.GID):
-		copy(r.Path.GID[:], info)
-	case event.Reason == device.RejectPortCMRedirect, event.Reason == device.RejectPortRedirect:
+		r.Path = dat.Path{GID: [16]byte(info)}
+	case !hasRecord:
 		return nil, errors.New("the connection manager does not pass up where the redirect leads")
-	case !anyRedirect.starts(data):
-		return nil, nil
-	case !redirectWord.starts(data):
-		return nil, errors.New("the redirect has a newer format; upgrade this side")
-	case len(data) < redirectSize:
-		return nil, fmt.Errorf("the redirect has %d bytes of %d", len(data), redirectSize)
-	default:
-		r.Path = decodeClassPortInfo(data[wordSize:])
-		place := data[wordSize+classPortInfoSize:]
-		if addr := netip.AddrFrom16([addrSize]byte(place)).Unmap(); !addr.IsUnspecified() {
-			r.Addr = addr
-		}
-		r.Qualifier = dat.Qualifier(binary.BigEndian.Uint16(place[addrSize:]))
 	}
 	return &r, nil
+}
+
+func decodeRecord(record []byte) (dat.Redirect, error) {
+	if !redirectWord.starts(record) {
+		return dat.Redirect{}, errors.New("the redirect has a newer format; upgrade this side")
+	}
+	if len(record) < redirectSize {
+		return dat.Redirect{}, fmt.Errorf("the redirect has %d bytes of %d", len(record), redirectSize)
+	}
+	place := record[wordSize+classPortInfoSize:]
+	r := dat.Redirect{
+		Path:      decodeClassPortInfo(classPortInfoOf(record)),
+		Qualifier: dat.Qualifier(binary.BigEndian.Uint16(place[addrSize:])),
+	}
+	if addr := netip.AddrFrom16([addrSize]byte(place)).Unmap(); !addr.IsUnspecified() {
+		r.Addr = addr
+	}
+	return r, nil
 }
 
 func decodeClassPortInfo(info []byte) dat.Path {

@@ -1,11 +1,8 @@
 package openibcma
 
 import (
-	"errors"
-
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/daterr"
-	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/spi"
 )
 
@@ -14,7 +11,7 @@ import (
 type request struct {
 	conn     *conn
 	listener *listener
-	event    device.Event
+	data     []byte // the peer's private data
 	dropped  func()
 }
 
@@ -23,7 +20,13 @@ func (r *request) open() bool {
 	return ok
 }
 
-func (r *request) withdraw() { delete(r.listener.pending, r) }
+func (r *request) withdraw() {
+	l := r.listener
+	delete(l.pending, r)
+	if len(l.pending) == 0 {
+		delete(l.m.lingering, l)
+	}
+}
 
 func (r *request) Pending() bool {
 	r.conn.m.passive.Lock()
@@ -40,83 +43,61 @@ func (r *request) Claim(owner spi.Owner) (spi.Conn, error) {
 		return nil, daterr.ErrAnswered
 	}
 	r.withdraw()
-	c.owner, c.phase = owner, accepting
+	c.owner = owner
 	c.mu.Store(owner.Mutex())
 	return c, nil
 }
 
-func (c *conn) Accept(terms spi.Terms) {
-	offer := c.request.event
-	c.request = nil
-	terms.ReadsIn, terms.ReadsOut = min(terms.ReadsIn, offer.ReadsIn), min(terms.ReadsOut, offer.ReadsOut)
-	c.start(terms)
-	if gone := c.early; gone != nil {
-		c.step(*gone)
-		return
-	}
-	qp, err := c.owner.NewQP()
-	if err == nil {
-		c.m.route(c, c.id, qp)
-		err = c.id.Accept(qp, c.terms.ConnParam)
-	}
-	if err != nil {
-		c.step(happened(device.CallFailed, err))
-	}
-}
-
 func (r *request) Reject(privateData []byte) error {
-	return r.refuse(append([]byte(applicationWord), privateData...))
+	return r.refuse(rejection(append([]byte(applicationWord), privateData...), nil))
 }
 
+// Redirect sends a plain rejection unless there is a path, because every release follows that.
 func (r *request) Redirect(to dat.Redirect) error {
 	record, err := encodeRedirect(to)
 	if err != nil {
 		return daterr.Refuse("CR.Redirect", dat.ErrInvalidParameter, "%w", err)
 	}
-	return r.refuse(record)
+	if to.Path == (dat.Path{}) {
+		return r.refuse(rejection(record, nil))
+	}
+	return r.refuse(rejection(record, classPortInfoOf(record)))
 }
 
-func (r *request) refuse(data []byte) error {
+func (r *request) refuse(in *input) error {
 	return r.answer(func() error {
-		r.conn.refuse(data)
+		r.conn.step(in)
 		return nil
 	})
 }
 
+// Handoff moves the connection to another listener, in whichever phase it is.
 func (r *request) Handoff(port uint16) error {
 	const op = "CR.Handoff"
 	return r.answer(func() error {
-		for _, l := range r.conn.m.listeners {
-			if l.port != port {
-				continue
-			}
-			err := l.offer(r.conn, r.event)
-			if errors.Is(err, errBacklogFull) {
-				return daterr.Refuse(op, dat.ErrInsufficientResources, "%w", err)
-			}
-			return err
+		listeners := r.conn.m.byPort[port]
+		switch {
+		case len(listeners) == 0:
+			return daterr.Refuse(op, dat.ErrInvalidParameter, "this adapter has no service point on port %d", port)
+		case listeners[0].full():
+			return daterr.Refuse(op, dat.ErrInsufficientResources, "%w", errBacklogFull)
 		}
-		return daterr.Refuse(op, dat.ErrInvalidParameter, "this adapter has no service point on port %d", port)
+		return listeners[0].offer(r.conn, r.data)
 	})
 }
 
 // answer ends the request by act, unless that fails.
-func (r *request) answer(act func() error) (err error) {
+func (r *request) answer(act func() error) error {
+	err := daterr.ErrAnswered
 	r.conn.m.passively(func() []func() {
-		if !r.open() {
-			err = daterr.ErrAnswered
-		} else if err = act(); err == nil {
-			r.withdraw()
-			return []func(){r.dropped}
+		if r.open() {
+			err = act()
 		}
-		return nil
+		if err != nil {
+			return nil
+		}
+		r.withdraw()
+		return []func(){r.dropped}
 	})
 	return err
-}
-
-// refuse ends a pending connection. Sending fails if the peer has given up, which
-// changes nothing here.
-func (c *conn) refuse(data []byte) {
-	c.m.note("rejecting", c.id.Reject(data))
-	c.release()
 }
