@@ -130,7 +130,7 @@ func TestAdapterCountsItsObjects(t *testing.T) {
 		assert.Equal(t, ia.Counters{
 			PZs: one, CNOs: one, EPs: one, ServicePoints: one,
 			LMRs: ia.Census{Made: 2, Open: 1}, EVDs: ia.Census{Made: 3, Open: 3}, SRQs: ia.Census{Made: 1},
-			Requests: 2, Refused: 1,
+			Requests: 2, Refused: 1, Outcomes: ia.Outcomes{Established: 1},
 		}, rig.Get(t, h.IA.Query).Counters)
 	})
 }
