@@ -9,8 +9,8 @@ import (
 
 var lineEnds = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n")
 
-// lines returns the lines of a file as an editor shows them, whichever encoding
-// and line ends it was saved with.
+// lines returns the lines of a file as an editor shows them, whichever line ends
+// it was saved with.
 func lines(data []byte) []string {
 	// Ctrl-Z ends a DOS file, and zeros pad one that was cut short.
 	text := strings.TrimRight(textfile.Decode(data), "\x1a\x00")

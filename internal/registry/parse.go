@@ -1,12 +1,15 @@
 package registry
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/udapl/udapl/internal/textfile"
 )
 
 // maxName is DAT_NAME_MAX_LENGTH, less C's terminator.
@@ -66,8 +69,11 @@ func parse(file string, data []byte) (entries []entry, problems []Problem) {
 		if err == nil && len(fields) == 0 {
 			continue
 		}
+		// Only a comment may be in another encoding. Where it starts is known only if the line splits.
 		if err == nil {
-			err = check(fields)
+			err = cmp.Or(textfile.Check(strings.Join(fields, " ")), check(fields))
+		} else {
+			err = cmp.Or(textfile.Check(line), err)
 		}
 		if err != nil {
 			problem := Problem{File: file, Line: i + 1, Err: err}
@@ -118,10 +124,11 @@ const (
 // split cuts a line into its fields. A line that C can read means what it means
 // to C, so the other kinds of quote count only where plain ones make no sense.
 func split(line string) ([]string, error) {
-	if fields, stray, err := splitQuoted(line, `"`); err == nil && !stray {
+	fields, stray, err := splitQuoted(line, `"`)
+	if err == nil && !stray {
 		return fields, nil
 	}
-	fields, _, err := splitQuoted(line, doubleQuotes, singleQuotes)
+	fields, _, err = splitQuoted(line, doubleQuotes, singleQuotes)
 	return fields, err
 }
 
@@ -137,8 +144,10 @@ func splitQuoted(line string, kinds ...string) (fields []string, stray bool, err
 			break
 		}
 		var field string
-		if kind := slices.IndexFunc(kinds, func(marks string) bool { return strings.ContainsRune(marks, rest[0]) }); kind >= 0 {
-			if field, rest, err = cutQuoted(rest[1:], kinds[kind]); err != nil {
+		kind := slices.IndexFunc(kinds, func(marks string) bool { return strings.ContainsRune(marks, rest[0]) })
+		if kind >= 0 {
+			field, rest, err = cutQuoted(rest[1:], kinds[kind])
+			if err != nil {
 				return fields, stray, fmt.Errorf("field %d %w", len(fields)+1, err)
 			}
 		} else {

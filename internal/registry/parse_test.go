@@ -45,11 +45,7 @@ func savedForms() map[string]string {
 		"UTF-8 marks":        "\ufeff" + replace("net-b", "\ufeffnet-b"),
 		"UTF-16LE":           encode16("\ufeff"+replace("\n", "\r\n"), binary.LittleEndian),
 		"UTF-16BE":           encode16("\ufeff"+clean, binary.BigEndian),
-		"UTF-16LE, no mark":  encode16(clean, binary.LittleEndian),
-		"UTF-16BE, no mark":  encode16(clean, binary.BigEndian),
-		"UTF-32LE":           encode32("\ufeff"+clean, binary.LittleEndian),
-		"UTF-32BE":           encode32("\ufeff"+clean, binary.BigEndian),
-		"Windows-1252":       replace("é", "\xe9", ` "`, "\xa0\x93", `"`, "\x94", "-", "\x96"),
+		"Latin-1 comments":   replace("é", "\xe9", "spare", "\x93spare\x94"),
 		"tabs":               replace(" ", "\t"),
 		"no-break spaces":    replace(" ", "\u00a0"),
 		"ideographic spaces": replace(" ", "\u3000", "#", "＃", `"`, "＂"),
@@ -74,6 +70,27 @@ func TestSavedFormsReadAsTheCleanFile(t *testing.T) {
 		entries, problems := parse("f", []byte(text))
 		assert.Empty(t, problems, form)
 		assert.Equal(t, want, entries, form)
+	}
+}
+
+func TestOtherEncodingsAreNamedAndNeverMisread(t *testing.T) {
+	for encoding, text := range map[string]string{
+		"UTF-16LE, no mark":   encode16(clean, binary.LittleEndian),
+		"UTF-16BE, no mark":   encode16(clean, binary.BigEndian),
+		"UTF-32LE":            encode32("\ufeff"+clean, binary.LittleEndian),
+		"UTF-32BE":            encode32("\ufeff"+clean, binary.BigEndian),
+		"Windows-1252 quotes": strings.NewReplacer(` "`, "\xa0\x93", `"`, "\x94").Replace(clean),
+		"one such quote":      strings.ReplaceAll(clean, ` 0" ""`, " 0\x94"),
+		"Windows-1252 names":  strings.ReplaceAll(clean, "-", "\x96"),
+	} {
+		entries, problems := parse("f", []byte(text))
+		assert.Empty(t, entries, encoding)
+		require.NotEmpty(t, problems, encoding)
+		for _, problem := range problems {
+			require.ErrorContains(t, problem, "save the file as UTF-8", encoding)
+		}
+		_, err := cluster(t, text).resolve("net-a")
+		require.ErrorContains(t, err, "save the file as UTF-8", encoding)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/device/verbs"
+	"github.com/udapl/udapl/internal/textfile"
 )
 
 const (
@@ -172,6 +173,11 @@ func (s *search) unknown(name string) error {
 		text += "there is no dat.conf"
 	default:
 		text += "is not in " + c.file
+	}
+	// The name may well be on a line that cannot be read.
+	unreadable := slices.IndexFunc(c.problems, func(p Problem) bool { return errors.Is(p.Err, textfile.ErrEncoding) })
+	if unreadable >= 0 {
+		text += " (" + c.problems[unreadable].Error() + ")"
 	}
 	for _, e := range slices.Concat(c.entries, []entry{{name: nameSoft}, {name: nameAuto}}) {
 		if strings.EqualFold(e.name, strings.TrimSpace(name)) {

@@ -98,7 +98,6 @@ func TestScriptsAsPeopleSaveThem(t *testing.T) {
 		"old Mac":         strings.ReplaceAll(clean, "\n", "\r"),
 		"UTF-16LE":        encodeUTF16("\ufeff"+clean, binary.LittleEndian),
 		"UTF-16BE":        encodeUTF16("\ufeff"+clean, binary.BigEndian),
-		"bare UTF-16":     encodeUTF16(clean, binary.LittleEndian),
 		"Latin-1 comment": "# caf\xe9\n" + clean,
 		"long line":       strings.Repeat(" ", 100_000) + clean,
 		"web page":        "\u2013T\u00a0T \u2212s \u201ch\u201d \u2014json client\u200b SR 256 server SR 256",
@@ -112,6 +111,9 @@ func TestScriptsAsPeopleSaveThem(t *testing.T) {
 
 func TestBadScriptsAreNamed(t *testing.T) {
 	for content, want := range map[string]string{
+		encodeUTF16("# c\n-T S", binary.LittleEndian): "line 2: this is not text in UTF-8",
+		"\x96T S":                   "save the file as UTF-8",
+		"-T S\n-D caf\xe9":          "line 2: this is not text in UTF-8",
 		"# nothing\n":               "holds no arguments",
 		"-T S\n-D caf\x01":          "line 2",
 		"\x7fELF\x02\x01":           "is not text",

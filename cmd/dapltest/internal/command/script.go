@@ -54,6 +54,9 @@ func splitScript(content []byte) ([]string, error) {
 			if strings.HasPrefix(word, "#") {
 				break
 			}
+			if err := textfile.Check(word); err != nil {
+				return nil, fmt.Errorf("line %d: %w", number+1, err)
+			}
 			if strings.ContainsFunc(word, unicode.IsControl) {
 				return nil, fmt.Errorf("line %d: %q is not text: save the file as UTF-8", number+1, word)
 			}
