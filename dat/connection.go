@@ -49,6 +49,10 @@ type TransportOptions struct {
 	// receives posted on both sides: a message that lacks one holds up the probe.
 	// A probe can break a peer on Linux's siw that is busy with RDMA writes or reads.
 	Keepalive time.Duration
+	// TolerateStalls has the peer count as alive for as long as its machine answers,
+	// even if its process is paused or slow, as TCP does. It matters on the embedded
+	// iWARP device, which then watches the machine itself and needs no Keepalive.
+	TolerateStalls bool
 }
 
 // Redirect says where a connection request should go instead.

@@ -46,6 +46,8 @@ func (e *EP) newTerms(op string, options AcceptOptions, maxData int) (spi.Terms,
 			RNRTimer:    rnrTimer,
 			AckTimeout:  ackTimeoutCode(transport.AckTimeout),
 			TOS:         transport.TOS,
+
+			TolerateStalls: transport.TolerateStalls,
 		},
 		Timeout:   cmp.Or(options.Timeout, defaultTimeout),
 		Keepalive: transport.Keepalive,

@@ -251,3 +251,19 @@ func TestMessagesAreSignsOfLife(t *testing.T) {
 		}
 	})
 }
+
+func TestDeviceThatWatchesThePeerNeedsNoKeepalive(t *testing.T) {
+	options := ep.ConnectOptions{Transport: dat.TransportOptions{Keepalive: time.Second, TolerateStalls: true}}
+	onRigWith(t, model{device.IWARP, device.CapWatchesPeer}, openibcma.Config{}, func(t *testing.T, r *rig) {
+		r.establish(options)
+		assert.True(t, r.id().Record().Param.TolerateStalls)
+		time.Sleep(time.Minute)
+		r.quiet()
+		assert.Empty(t, r.qp().Sends())
+	})
+	onRigWith(t, iWARP, openibcma.Config{}, func(_ *testing.T, r *rig) {
+		r.establish(options)
+		time.Sleep(2 * time.Second)
+		r.next(dat.Broken)
+	})
+}

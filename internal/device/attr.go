@@ -45,6 +45,9 @@ const (
 	CapOnDemand
 	// CapRelaxedOrdering allows [AccessRelaxedOrdering].
 	CapRelaxedOrdering
+	// CapWatchesPeer means that the device honours [ConnParam.TolerateStalls], and by
+	// itself ends a connection whose peer's machine no longer answers.
+	CapWatchesPeer
 )
 
 // Has reports whether c holds all of want.

@@ -62,6 +62,10 @@ type ConnParam struct {
 	RNRTimer   uint8 // how long the peer waits when no receive is posted here; see RNRDelay
 	AckTimeout uint8 // 4.096 µs << AckTimeout; 0 keeps the path's value
 	TOS        uint8 // as given to ResolveRoute, on the active side
+
+	// TolerateStalls, with [CapWatchesPeer], has the peer count as alive for as long as
+	// its machine answers, whatever its process does.
+	TolerateStalls bool
 }
 
 // RedirectingID is an [ID] whose CM is the device's own, and so can do what Linux's

@@ -68,6 +68,9 @@ func (c *conn) Accept(terms spi.Terms) {
 func (c *conn) setTerms(terms spi.Terms) {
 	c.terms = terms
 	c.terms.TOS = cmp.Or(terms.TOS, c.m.config.TOS)
+	if terms.TolerateStalls && c.m.attr.Caps.Has(device.CapWatchesPeer) {
+		c.terms.Keepalive = 0 // a probe would take a paused peer for dead
+	}
 }
 
 func (c *conn) Disconnect(flags dat.CloseFlags) {
