@@ -104,6 +104,9 @@ func Adapters() []Adapter {
 	return chosen
 }
 
+// Embedded returns those of [Adapters] that the kernel does not drive.
+func Embedded() []Adapter { return slices.DeleteFunc(Adapters(), Adapter.Kernel) }
+
 // EachAdapter runs test as a subtest on each of [Adapters].
 func EachAdapter(t *testing.T, test func(*testing.T, Adapter)) {
 	for _, adapter := range Adapters() {

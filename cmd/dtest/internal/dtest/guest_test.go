@@ -71,6 +71,13 @@ func (p pairing) String() string {
 }
 
 func (p pairing) start(t *testing.T, program, cFlags, goFlags string) (goTool *tool, c *testenv.Process) {
+	// C's client picks its own port, and its server always takes the same one.
+	if p.cSide == testenv.IWARP {
+		testenv.WithoutTimeWait(t)
+	}
+	if p.goSide == testenv.IWARP.Name && !p.goServes {
+		t.Skip("C's server sends as soon as it has accepted, and soft iWARP fails any client's connect if that overtakes its reading of the MPA reply")
+	}
 	startC := func(role string) *testenv.Process {
 		// Line buffering shows how far C got, should it hang.
 		args := append([]string{"-oL", testenv.Tool(t, program)}, strings.Fields(role+" -P "+p.cSide.Name+" "+cFlags)...)
@@ -86,23 +93,10 @@ func (p pairing) start(t *testing.T, program, cFlags, goFlags string) (goTool *t
 	return start(t, "-P %s -h %v --json %s", p.goSide, p.cSide.Addr, goFlags), c
 }
 
-// lostSoftIWARPsRace recognises a fault that no client can prevent. C's server
-// sends as soon as it has accepted, and the kernel fails the connect if that
-// message arrives before it has read the MPA reply.
-func (p pairing) lostSoftIWARPsRace(client *tool) bool {
-	<-client.done
-	return !p.goServes && p.goSide == testenv.IWARP.Name && strings.Contains(client.stderr.String(), "RDMA_CM_EVENT_CONNECT_ERROR")
-}
-
 // pass reads C's output, since its exit status is 0 after a failure too.
 func (p pairing) pass(t *testing.T, flags string) {
 	t.Run(fmt.Sprint(p, " ", flags), func(t *testing.T) {
 		goTool, c := p.start(t, "dtest", flags, flags)
-		for tries := 1; tries < 4 && p.lostSoftIWARPsRace(goTool); tries++ {
-			t.Log("starting again after soft iWARP's handshake race")
-			c.Wait()
-			goTool, c = p.start(t, "dtest", flags, flags)
-		}
 		r := goTool.exits(cli.ExitOK)[0]
 		require.Zero(t, c.Wait())
 		assert.Contains(t, c.Stdout(), "DAPL Test Complete. PASSED")
