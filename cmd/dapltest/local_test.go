@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/xml"
 	"maps"
 	"os"
@@ -18,10 +19,16 @@ import (
 	"github.com/udapl/udapl/internal/testenv"
 )
 
+type junitProperty struct {
+	Name  string `xml:"name,attr"`
+	Value string `xml:"value,attr"`
+}
+
 type junit struct {
-	Tests    int `xml:"tests,attr"`
-	Failures int `xml:"failures,attr"`
-	Cases    []struct {
+	Properties []junitProperty `xml:"properties>property"`
+	Tests      int             `xml:"tests,attr"`
+	Failures   int             `xml:"failures,attr"`
+	Cases      []struct {
 		Name    string `xml:"name,attr"`
 		Skipped struct {
 			Message string `xml:"message,attr"`
@@ -55,13 +62,26 @@ func TestRegressInOneProcess(t *testing.T) {
 		skipped := skips(r.Cases)
 		assert.ElementsMatch(t, beyond, slices.Collect(maps.Keys(skipped)))
 
+		assert.Equal(t, cmp.Or(adapter.Device, adapter.Label), r.System.Device)
+		if adapter.Kernel() {
+			assert.Equal(t, adapter.Label, r.System.Driver)
+			assert.NotEmpty(t, r.System.RDMACore)
+			assert.NotEmpty(t, r.System.Habits)
+		}
+
 		j := readJUnit(t, file)
+		assert.Contains(t, j.Properties, junitProperty{"Device", r.System.Device})
 		assert.Equal(t, regressionCases, j.Tests)
 		assert.Zero(t, j.Failures)
 		for _, c := range j.Cases {
 			assert.Equal(t, skipped[c.Name], c.Skipped.Message)
 		}
 	})
+}
+
+func TestRegressPrintsAReport(t *testing.T) {
+	_, stdout, _ := run(t, "--regress", "-D", "soft", "shape/send")
+	assert.Regexp(t, `(?s)\nDevice: +soft\n.*\nDriver: .*\nFirmware: .*\nrdma-core: .*\nHabits: .*\nPASS +shape/send .*1 passed`, stdout)
 }
 
 func TestFunctionalGroups(t *testing.T) {

@@ -29,6 +29,7 @@ type report struct {
 	Clients            server.Summary
 	Limits             []limit.Result
 	Cases              suite.Results
+	System             suite.System
 }
 
 // run runs the tool in this process, which is quicker in a guest.
@@ -66,9 +67,10 @@ type goServer struct {
 }
 
 func startServer(t *testing.T, adapter testenv.Adapter, options ...string) goServer {
-	p := testenv.StartSelf(t, "dapltest", append([]string{"-T", "S", "--json", "-n", "0", "-D", adapter.Name}, options...)...)
+	own := adapter.ForChild()
+	p := testenv.StartSelf(t, "dapltest", append([]string{"-T", "S", "--json", "-n", "0", "-D", own.Name}, options...)...)
 	qualifier := p.Await(`qualifier (\d+)\nDapltest: Service Point Ready`)[1]
-	return goServer{p, qualifier, reach(adapter, qualifier)}
+	return goServer{p, qualifier, " -D " + adapter.Name + " -s " + own.Addr.String() + " -n " + qualifier + " "}
 }
 
 func reach(adapter testenv.Adapter, qualifier string) string {

@@ -178,8 +178,9 @@ func TestServerServesClientsAtOnce(t *testing.T) {
 }
 
 // startEndless starts a client whose test has begun, and will not finish.
-func startEndless(t *testing.T, s goServer, test string) *testenv.Process {
-	client := testenv.StartSelf(t, "dapltest", strings.Fields("-i 2000000000"+s.client+test)...)
+func startEndless(t *testing.T, adapter testenv.Adapter, s goServer, test string) *testenv.Process {
+	line := "-i 2000000000" + s.client + "-D " + adapter.ForChild().Name + " " + test
+	client := testenv.StartSelf(t, "dapltest", strings.Fields(line)...)
 	s.Await("started: " + test[:len("-T T")])
 	return client
 }
@@ -190,7 +191,7 @@ func TestServerOutlivesDeadClients(t *testing.T) {
 		t.Parallel()
 		s := startServer(t, adapter, "-d")
 		for _, test := range []string{"-T T -t 2" + pingPong, "-T P -p 4 RW"} {
-			startEndless(t, s, test).Signal(os.Kill)
+			startEndless(t, adapter, s, test).Signal(os.Kill)
 			s.Await("failed: " + test[:len("-T T")])
 		}
 		pass(t, "-T T -i 2 -V"+s.client+pingPong)
@@ -204,11 +205,11 @@ func TestInterruptEndsBothSides(t *testing.T) {
 		t.Skip("Windows cannot send a process Ctrl-C")
 	}
 	s := startServer(t, testenv.Soft, "-d")
-	client := startEndless(t, s, "-T P RW")
+	client := startEndless(t, testenv.Soft, s, "-T P RW")
 	client.Signal(os.Interrupt)
 	assert.Equal(t, cli.ExitInterrupted, client.Wait())
 
-	client = startEndless(t, s, "-T T"+pingPong)
+	client = startEndless(t, testenv.Soft, s, "-T T"+pingPong)
 	s.Signal(os.Interrupt)
 	assert.Equal(t, cli.ExitInterrupted, s.Wait())
 	assert.Equal(t, cli.ExitFailure, client.Wait())

@@ -14,6 +14,9 @@ import (
 // DefaultAdapter is the adapter of a tool that was given none.
 const DefaultAdapter = "auto"
 
+// AdapterHelp describes the flag that names an adapter.
+const AdapterHelp = "a name from dtest --list, an interface, an IP address, or auto (the default)"
+
 // embeddedVendor is the vendor of every embedded device.
 const embeddedVendor = "udapl"
 
@@ -26,6 +29,9 @@ func OpenAdapter(name string) (*ia.IA, error) {
 	}
 	return adapter, err
 }
+
+// OnLoopback returns the name of an embedded device on the loopback address.
+func OnLoopback(device string) string { return device + ":127.0.0.1" }
 
 // IsEmbedded reports whether adapter's device runs in the process.
 func IsEmbedded(adapter *ia.IA) bool { return adapter.Attributes().Vendor == embeddedVendor }

@@ -143,6 +143,8 @@ func TestResolveHost(t *testing.T) {
 		{host: "::ffff:192.0.2.7", local: "::", want: "192.0.2.7"},
 		{host: "[2001:db8::7]", local: "::", want: "2001:db8::7"},
 		{host: "fe80::7", local: "fe80::1%ib0", want: "fe80::7%ib0"},
+		{host: "fe80::7%eth1", local: "::", want: "fe80::7%eth1"},
+		{host: "fe80::7", local: "::", problem: "has no zone"},
 		{host: "2001:db8::7", local: "192.0.2.1", problem: "no IPv4 address"},
 		{host: "192.0.2.7", local: "2001:db8::1", problem: "no IPv6 address"},
 		{host: "192.0.2.7:80", local: "::", problem: "without a port"},

@@ -94,7 +94,8 @@ func escapeControls(text string) string {
 
 func (c *Console) result(line string) {
 	c.erase()
-	if _, err := fmt.Fprintln(c.stdout, line); err != nil && c.err == nil {
+	_, err := fmt.Fprintln(c.stdout, line)
+	if err != nil && c.err == nil {
 		c.err = fmt.Errorf("writing the results: %w", err)
 	}
 }

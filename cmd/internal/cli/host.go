@@ -28,11 +28,31 @@ func ResolveHost(ctx context.Context, host string, local netip.Addr) (netip.Addr
 		}
 		return netip.Addr{}, fmt.Errorf("%q has no %s address, which the adapter at %v needs", host, family, local)
 	}
-	addr := addrs[0]
-	if addr.IsLinkLocalUnicast() && addr.Zone() == "" {
-		addr = addr.WithZone(local.Zone())
+	addrs, err = WithZones(addrs, local)
+	if err != nil {
+		return netip.Addr{}, err
 	}
-	return addr, nil
+	return addrs[0], nil
+}
+
+// WithZones gives each link-local IPv6 address that lacks a zone that of local, the
+// adapter's address. If that has none either, the address leads nowhere and is left
+// out. It fails if none is left.
+func WithZones(addrs []netip.Addr, local netip.Addr) ([]netip.Addr, error) {
+	var usable []netip.Addr
+	for _, addr := range addrs {
+		needsZone := addr.Is6() && addr.IsLinkLocalUnicast() && addr.Zone() == ""
+		switch {
+		case !needsZone:
+			usable = append(usable, addr)
+		case local.Zone() != "":
+			usable = append(usable, addr.WithZone(local.Zone()))
+		}
+	}
+	if len(usable) == 0 {
+		return nil, fmt.Errorf("%v is link-local and has no zone: add the interface that leads there, as in %[1]v%%eth0", addrs[0])
+	}
+	return usable, nil
 }
 
 // LookupHost returns the addresses of host, IPv4 first. There is at least one.

@@ -32,10 +32,12 @@ func (*Pacer) End() { polling.Add(-1) }
 
 // Relax follows each pass that found nothing.
 func (p *Pacer) Relax() {
-	if p.passes++; p.passes%passesPerLook != 0 {
+	p.passes++
+	if p.passes%passesPerLook != 0 {
 		return
 	}
-	if now := time.Now(); now.After(p.yieldAt) {
+	now := time.Now()
+	if now.After(p.yieldAt) {
 		p.yieldAt, p.processors = now.Add(yieldEvery), int32(runtime.GOMAXPROCS(0))
 	} else if polling.Load() < p.processors {
 		return

@@ -34,7 +34,7 @@ type Client struct {
 
 // Transaction runs -T T.
 func (c *Client) Transaction(ctx context.Context, command wire.Transaction) (result transaction.Result, err error) {
-	err = c.run(ctx, command, func(session *link.Session) (half, error) {
+	err = c.run(ctx, command, func(session *link.Session) (runSide, error) {
 		test, err := transaction.Prepare(session, command, wire.Client)
 		return func(to link.Target) (err error) {
 			progress := c.Console.Progress("iterations", command.Threads*command.Iterations)
@@ -48,7 +48,7 @@ func (c *Client) Transaction(ctx context.Context, command wire.Transaction) (res
 
 // Performance runs -T P.
 func (c *Client) Performance(ctx context.Context, command wire.Performance) (result performance.Result, err error) {
-	err = c.run(ctx, command, func(session *link.Session) (half, error) {
+	err = c.run(ctx, command, func(session *link.Session) (runSide, error) {
 		test, err := performance.PrepareClient(session, command)
 		return func(to link.Target) (err error) {
 			progress := c.Console.Progress("operations", 2*command.Iterations)
@@ -62,24 +62,24 @@ func (c *Client) Performance(ctx context.Context, command wire.Performance) (res
 
 // Scenario runs a scenario. Since that would end a C server, an earlier test must
 // have shown that this one knows the extension.
-func (c *Client) Scenario(ctx context.Context, play scenario.Scenario) error {
+func (c *Client) Scenario(ctx context.Context, chosen scenario.Scenario) error {
 	if !c.Welcome.Extended() {
 		return link.UnsupportedError("the server is C's dapltest, which has no part for this case")
 	}
-	return c.run(ctx, play.Name, play.PrepareClient)
+	return c.run(ctx, chosen.Name, chosen.PrepareClient)
 }
 
 // Quit asks the server to exit.
 func (c *Client) Quit(ctx context.Context) error {
-	return c.run(ctx, wire.Quit{}, func(*link.Session) (half, error) {
+	return c.run(ctx, wire.Quit{}, func(*link.Session) (runSide, error) {
 		return func(link.Target) error { return nil }, nil
 	})
 }
 
-// half is the client's side of a test.
-type half = func(link.Target) error
+// runSide runs the client's side of a test.
+type runSide = func(link.Target) error
 
-func (c *Client) run(ctx context.Context, command wire.Command, prepare func(*link.Session) (half, error)) (err error) {
+func (c *Client) run(ctx context.Context, command wire.Command, prepare func(*link.Session) (runSide, error)) (err error) {
 	test, control := link.NewSession(ctx, c.Adapter), link.NewSession(ctx, c.Adapter)
 	defer func() { err = errors.Join(err, test.Close(), control.Close()) }()
 
@@ -95,7 +95,8 @@ func (c *Client) run(ctx context.Context, command wire.Command, prepare func(*li
 	if err = errors.Join(run(link.Target{Addr: c.Server.Addr, First: c.Welcome.First}), test.Close()); err != nil {
 		if c.Welcome.Extended() {
 			defer time.AfterFunc(explanationTime, control.Interrupt).Stop()
-			if verdict, lost := receiveVerdict(conn); lost == nil && verdict.Outcome != wire.Passed {
+			verdict, lost := receiveVerdict(conn)
+			if lost == nil && verdict.Outcome != wire.Passed {
 				err = fmt.Errorf("%w; the server reports %q", err, verdict.Reason)
 			}
 		}
@@ -131,10 +132,12 @@ func (c *Client) ask(control *link.Session, command wire.Command) (*link.Conn, e
 	if err != nil {
 		return nil, fmt.Errorf("asking the server for the test: %w", err)
 	}
-	if c.Welcome, err = wire.ParseWelcome(message); err != nil {
+	c.Welcome, err = wire.ParseWelcome(message)
+	if err != nil {
 		return nil, err
 	}
-	switch refusal := c.Welcome.Refusal; refusal.Outcome {
+	refusal := c.Welcome.Refusal
+	switch refusal.Outcome {
 	case wire.Passed:
 		return conn, nil
 	case wire.Unsupported:

@@ -156,7 +156,7 @@ var qualities = map[string]wire.QoS{"BE": 0, "HT": 1, "LL": 2, "EC": 4, "PM": 8}
 // operands adds the options that every test has, and applies them all with parse.
 func (p *parser) operands(parse func([]string) ([]string, error)) ([]string, error) {
 	p.Adapter, p.Qualifier = cli.DefaultAdapter, wire.DefaultQualifier
-	p.flags.String(&p.Adapter, 'D', "", "ADAPTER", "a dat.conf name, a network interface, a device, soft or auto (the default)")
+	p.flags.String(&p.Adapter, 'D', "", "ADAPTER", cli.AdapterHelp)
 	p.flags.Func('n', "", "QUALIFIER", "the server's port (default 62000)", func(value string) error {
 		least := 1
 		if p.Test == Server {
@@ -168,7 +168,8 @@ func (p *parser) operands(parse func([]string) ([]string, error)) ([]string, err
 	})
 	p.flags.Func('R', "", "QOS", "BE, HT, LL, EC or PM; it has no effect, as in C", func(value string) error {
 		var ok bool
-		if p.qos, ok = qualities[value]; !ok {
+		p.qos, ok = qualities[value]
+		if !ok {
 			return errors.New("want BE, HT, LL, EC or PM")
 		}
 		return nil

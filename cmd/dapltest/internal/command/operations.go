@@ -28,7 +28,8 @@ func ParseOps(words []string) ([]wire.Op, error) {
 			return nil, fmt.Errorf("operation %d: %w", len(ops)+1, err)
 		}
 		op := wire.Op{Initiator: side, Transfer: transfer}
-		if words = rest; len(words) > 0 && words[0] == "-f" {
+		words = rest
+		if len(words) > 0 && words[0] == "-f" {
 			op.Paired, words = true, words[1:]
 		}
 		ops = append(ops, op)

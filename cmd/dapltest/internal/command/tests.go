@@ -33,7 +33,7 @@ A CASE is a case's name, or the part of it before a slash.`, (*parser).regress},
 }
 
 func (p *parser) server() error {
-	p.maxMemory("the most buffer memory for all clients together", 1024)
+	p.maxMemory("the most memory for all clients together", 1024)
 	return noMore(p.operands(p.flags.Parse))
 }
 
@@ -43,7 +43,7 @@ func (p *parser) quit() error {
 }
 
 func (p *parser) transaction() error {
-	p.maxMemory("the most buffer memory", 1024)
+	p.maxMemory("the most memory for the test", 1024)
 	var t wire.Transaction
 	p.count(&t.Iterations, 'i', "iterations", 1000)
 	p.count(&t.Threads, 't', "threads", 1)
@@ -57,7 +57,8 @@ func (p *parser) transaction() error {
 		return err
 	}
 	// C joins the words again, so scripts may quote a whole operation.
-	if t.Ops, err = ParseOps(strings.Fields(strings.Join(words, " "))); err != nil {
+	t.Ops, err = ParseOps(strings.Fields(strings.Join(words, " ")))
+	if err != nil {
 		return err
 	}
 	t.QoS = p.qos
@@ -66,12 +67,13 @@ func (p *parser) transaction() error {
 }
 
 func (p *parser) performance() error {
-	p.maxMemory("the most buffer memory", 1024)
+	p.maxMemory("the most memory for the test", 1024)
 	t := wire.Performance{Pipeline: math.MaxInt32}
 	p.count(&t.Iterations, 'i', "operations", 1000)
 	p.flags.Int(&t.Pipeline, 'p', "", "COUNT", "operations outstanding (default: all that the adapter allows)", 1, math.MaxInt32)
 	p.flags.Func('m', "", "b|p", "block (the default) or poll for completions", func(value string) error {
-		if t.Poll = strings.HasPrefix(value, "p"); !t.Poll && !strings.HasPrefix(value, "b") {
+		t.Poll = strings.HasPrefix(value, "p")
+		if !t.Poll && !strings.HasPrefix(value, "b") {
 			return errors.New("want b or p")
 		}
 		return nil

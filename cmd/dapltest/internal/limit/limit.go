@@ -3,11 +3,13 @@
 package limit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"runtime"
+	"runtime/debug"
 	"runtime/metrics"
 	"slices"
 	"strings"
@@ -77,6 +79,7 @@ func Run(ctx context.Context, console *cli.Console, opener link.Opener, bounds B
 		if len(names) > 0 && !slices.Contains(names, k.name) {
 			continue
 		}
+		debug.FreeOSMemory() // what the last kind left would otherwise add to this one's
 		t := &trial{ctx: ctx, opener: opener, Bounds: bounds, Result: Result{Name: k.name}, deadline: time.Now().Add(opener.Timeout)}
 		if err := errors.Join(k.run(t), t.release()); err != nil {
 			return results, fmt.Errorf("%s: %w", k.name, err)
@@ -109,12 +112,13 @@ func (t *trial) keep(object io.Closer, err error) error {
 // if anything is left.
 func (t *trial) release() (err error) {
 	for _, object := range slices.Backward(t.made) {
-		if adapter, ok := object.(*link.Adapter); ok {
-			if left := adapter.CloseGraceful(); left != nil {
-				err = errors.Join(err, left, adapter.Close())
-			}
-		} else if failure := object.Close(); err == nil {
-			err = failure
+		adapter, isAdapter := object.(*link.Adapter)
+		if !isAdapter {
+			err = cmp.Or(err, object.Close())
+			continue
+		}
+		if left := adapter.CloseGraceful(); left != nil {
+			err = errors.Join(err, left, adapter.Close())
 		}
 	}
 	return err

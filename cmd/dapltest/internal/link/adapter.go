@@ -26,14 +26,15 @@ func (o Opener) Open() (*Adapter, error) {
 }
 
 // Private returns the opener for a test that needs no other process. It names the
-// adapter that o chooses, and keeps soft to the loopback address.
+// adapter that o chooses, and keeps an embedded device to the loopback address.
 func (o Opener) Private() (Opener, error) {
 	adapter, err := o.Open()
 	if err != nil {
 		return o, err
 	}
-	if o.Name = adapter.Name(); adapter.Addr().IsUnspecified() {
-		o.Name = "soft:127.0.0.1"
+	o.Name = adapter.Name()
+	if adapter.Addr().IsUnspecified() {
+		o.Name = cli.OnLoopback(adapter.Attr.Device)
 	}
 	return o, adapter.Close()
 }
@@ -48,8 +49,8 @@ type Adapter struct {
 // IsIWARP reports whether the adapter speaks iWARP.
 func (a *Adapter) IsIWARP() bool { return a.Attr.Transport == ia.IWARP }
 
-// IsKernelSoftIWARP reports whether the adapter is Linux's siw.
-func (a *Adapter) IsKernelSoftIWARP() bool { return a.Attr.Vendor == "0x626d74" }
+// IsKernelIWARP reports whether the adapter speaks iWARP, and is not embedded.
+func (a *Adapter) IsKernelIWARP() bool { return a.IsIWARP() && !cli.IsEmbedded(a.IA) }
 
 // UnsupportedError says why an adapter or a peer cannot run a test.
 type UnsupportedError string

@@ -24,14 +24,13 @@ type Conn struct {
 	// Fault is the first failed completion that was more than a flush, if any.
 	Fault dat.Status
 
-	index    int       // in the session
-	point    io.Closer // its service point, until the request is accepted
-	request  dat.CR
-	greeting dat.Event // Established, once it has come
-	final    dat.Event
+	index       int       // in the session
+	point       io.Closer // its service point, until the request is accepted
+	request     dat.CR
+	established dat.Event // Established, once it has come
+	final       dat.Event
 
 	outstanding int           // requests for which a completion is due
-	quiet       int           // later ones, for which the next completion will stand too
 	arrived     int           // receives that have completed, and not been awaited
 	expected    []dat.Segment // the buffers of Expect
 }
@@ -67,7 +66,8 @@ func (c *Conn) listen(first dat.Qualifier, reserved bool) error {
 
 func (c *Conn) stopListening() error {
 	point := c.point
-	if c.point = nil; point == nil {
+	c.point = nil
+	if point == nil {
 		return nil
 	}
 	return point.Close()
@@ -84,7 +84,7 @@ func (c *Conn) note(event *dat.Event) error {
 		}
 		c.request = event.CR
 	case event.Number == dat.Established:
-		c.greeting = *event
+		c.established = *event
 	case event.Number.Final():
 		c.final = *event
 	case event.Status != dat.StatusSuccess:
@@ -156,7 +156,7 @@ func (c *Conn) Dial(to Target, options ep.ConnectOptions) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connecting to %v, qualifier %d: %w", to.Addr, qualifier, err)
 	}
-	return c.greeting.PrivateData, nil
+	return c.established.PrivateData, nil
 }
 
 // AwaitRequest returns the request that comes to the connection's service point.
@@ -189,7 +189,7 @@ func (c *Conn) Admit(request dat.CR, options ep.AcceptOptions) error {
 // awaitEstablished leaves the time limit to the attempt, whose event says more.
 func (c *Conn) awaitEstablished() error {
 	defer c.Group.WaitWithoutLimit()()
-	for c.greeting.Number != dat.Established {
+	for c.established.Number != dat.Established {
 		if err := c.ending(); err != nil {
 			return err
 		}

@@ -19,7 +19,7 @@ type Group struct {
 	session *Session
 	waiter  cli.Waiter
 	owned   []io.Closer // in the order made
-	spare   dat.Segment // registered, and not handed out yet
+	unused  dat.Segment // registered, and not handed out yet
 }
 
 // NewGroup adds a group to the session.
@@ -27,12 +27,14 @@ func (s *Session) NewGroup() (*Group, error) {
 	g := &Group{session: s, waiter: cli.Waiter{Timeout: s.Adapter.Timeout}}
 	s.groups = append(s.groups, g)
 	var err error
-	if g.Zone, err = s.Adapter.NewPZ(); err != nil {
+	g.Zone, err = s.Adapter.NewPZ()
+	if err != nil {
 		return nil, err
 	}
 	g.Own(g.Zone)
 	// The endpoints' queues bound what can be waiting, and length costs no memory.
-	if g.waiter.EVD, err = evd.New(s.Adapter.IA, evd.Config{Length: evd.MaxLength, KeepThread: true}); err != nil {
+	g.waiter.EVD, err = evd.New(s.Adapter.IA, evd.Config{Length: evd.MaxLength, KeepThread: true})
+	if err != nil {
 		return nil, err
 	}
 	g.Own(g.waiter.EVD)

@@ -2,6 +2,7 @@ package link
 
 import (
 	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
+	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ia"
 )
@@ -11,15 +12,24 @@ const (
 	sharedRegionSize = 32 << 10
 	largestShared    = sharedRegionSize / 8
 	cacheLine        = 64
-	pageSize         = 4096
+	heapPage         = 8 << 10
 )
 
-// Footprint bounds the memory that a buffer of size bytes takes.
-func Footprint(size int) int64 { return int64(size) + pageSize }
+// EndpointFootprint bounds the memory of an endpoint: its queues, what an embedded
+// device buffers for it, and its share of a group.
+const EndpointFootprint = 256 << 10
+
+// Footprint bounds the memory that a buffer of size bytes takes. Go rounds a small
+// one up by at most an eighth, and a large one to its pages.
+func Footprint(size int) int64 { return int64(size) + heapPage }
 
 // Register returns a new region of size bytes, which the group owns.
 func (g *Group) Register(size int, privileges dat.Privileges) (*ia.LMR, error) {
-	region, err := g.Zone.Register(make([]byte, size), privileges)
+	memory, err := cli.Allocate(size)
+	if err != nil {
+		return nil, err
+	}
+	region, err := g.Zone.Register(memory, privileges)
 	if err != nil {
 		return nil, err
 	}
@@ -43,15 +53,16 @@ func (g *Group) Buffer(size int) (dat.Segment, error) {
 		return segment, err
 	}
 	taken := (size/cacheLine + 1) * cacheLine
-	if g.spare.Length < taken {
+	if g.unused.Length < taken {
 		var err error
-		if g.spare, err = g.Buffer(sharedRegionSize); err != nil {
+		g.unused, err = g.Buffer(sharedRegionSize)
+		if err != nil {
 			return dat.Segment{}, err
 		}
 	}
-	segment := dat.Segment{LMR: g.spare.LMR, Offset: g.spare.Offset, Length: size}
-	g.spare.Offset += taken
-	g.spare.Length -= taken
+	segment := dat.Segment{LMR: g.unused.LMR, Offset: g.unused.Offset, Length: size}
+	g.unused.Offset += taken
+	g.unused.Length -= taken
 	return segment, nil
 }
 

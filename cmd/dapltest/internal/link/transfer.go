@@ -13,33 +13,11 @@ func (c *Conn) Start(requests ...dat.Request) error {
 	for i := range last {
 		requests[i].Flags = dat.CompletionSuppress
 	}
-	requests[last].Flags, requests[last].Cookie = dat.CompletionDefault, dat.Cookie(c.quiet+len(requests))
+	requests[last].Flags, requests[last].Cookie = dat.CompletionDefault, dat.Cookie(len(requests))
 	if _, err := c.Post(requests); err != nil {
 		return c.explain(err)
 	}
-	c.outstanding += c.quiet + len(requests)
-	c.quiet = 0
-	return nil
-}
-
-// QuietDepth is the least MaxRequests for StartQuietly.
-const QuietDepth = 16
-
-// StartQuietly posts one request that Settle need not wait for. Most such requests
-// give no completion, and so wake nobody.
-func (c *Conn) StartQuietly(request dat.Request) error {
-	if c.quiet == QuietDepth/2-1 {
-		// The completion for the other half of the queue came long ago.
-		if err := c.Settle(0); err != nil {
-			return err
-		}
-		return c.Start(request)
-	}
-	request.Flags = dat.CompletionSuppress
-	if _, err := c.Post([]dat.Request{request}); err != nil {
-		return c.explain(err)
-	}
-	c.quiet++
+	c.outstanding += len(requests)
 	return nil
 }
 

@@ -19,6 +19,11 @@ const (
 	maxBatchBytes = 16 << 20
 )
 
+// Footprint bounds the memory that either side takes for command.
+func Footprint(command wire.Performance) int64 {
+	return link.EndpointFootprint + link.Footprint(command.Length())
+}
+
 // Server is the side that only lends its memory.
 type Server struct {
 	conn   *link.Conn
@@ -53,9 +58,10 @@ func newConn(session *link.Session, config ep.Config) (*link.Conn, error) {
 // Serve runs the server's side, once the session listens.
 func (s *Server) Serve(client wire.Peer) error {
 	// The server sees nothing of the run, however long, so a keepalive stands in
-	// for the time limit. It would break a busy client on soft iWARP.
+	// for the time limit. On iWARP a probe is an empty read, which the kernel's
+	// software device fails while it is busy.
 	var options ep.AcceptOptions
-	if !s.conn.Group.Adapter().IsKernelSoftIWARP() {
+	if !s.conn.Group.Adapter().IsKernelIWARP() {
 		options.Transport.Keepalive = s.probe
 	}
 	if err := s.conn.Answer(options); err != nil {
@@ -68,7 +74,8 @@ func (s *Server) Serve(client wire.Peer) error {
 	}
 	restore := s.conn.Group.WaitWithoutLimit()
 	_, err := s.conn.Receive()
-	if restore(); err != nil {
+	restore()
+	if err != nil {
 		return err
 	}
 	return s.conn.Group.AwaitHangup()
@@ -97,7 +104,8 @@ func PrepareClient(session *link.Session, command wire.Performance) (*Client, er
 	}
 	config.MaxRequests = c.Pipeline
 	var err error
-	if c.conn, err = newConn(session, config); err != nil {
+	c.conn, err = newConn(session, config)
+	if err != nil {
 		return nil, err
 	}
 	segments, err := c.conn.Group.Scatter(c.Transfer)
@@ -170,7 +178,8 @@ func (c *Client) measureLatency(result *Result) error {
 			return err
 		}
 		took := time.Since(start) - now
-		if now += took; i == 0 {
+		now += took
+		if i == 0 {
 			least = took
 		}
 		least, most = min(least, took), max(most, took)

@@ -71,8 +71,8 @@ func Cases(c *client.Client, iterations int) []suite.Case {
 		}
 	}
 	cases = append(cases, suite.Case{Name: "connection/no-listener", Run: func(ctx context.Context) error { return noListener(ctx, c) }})
-	for _, play := range scenario.All {
-		cases = append(cases, suite.Case{Name: string(play.Name), Run: func(ctx context.Context) error { return c.Scenario(ctx, play) }})
+	for _, s := range scenario.All {
+		cases = append(cases, suite.Case{Name: string(s.Name), Run: func(ctx context.Context) error { return c.Scenario(ctx, s) }})
 	}
 	return cases
 }
@@ -98,7 +98,7 @@ func transact(ctx context.Context, c *client.Client, t wire.Transaction) error {
 		}
 	}
 	emptyRead := func(op wire.Op) bool { return op.Kind == wire.Read && op.Length() == 0 }
-	if c.Adapter.IsKernelSoftIWARP() && slices.ContainsFunc(t.Ops, emptyRead) {
+	if c.Adapter.IsKernelIWARP() && slices.ContainsFunc(t.Ops, emptyRead) {
 		return link.UnsupportedError("soft iWARP fails an empty read that arrives while it is sending")
 	}
 	_, err := c.Transaction(ctx, t)

@@ -27,7 +27,7 @@ func checkQuestion(conn *link.Conn) (dat.CR, error) {
 	return request, samePrivateData(param.PrivateData, question)
 }
 
-func getRejected(st *stage) error {
+func getRejected(st *side) error {
 	_, err := st.conn.Dial(st.server, ep.ConnectOptions{PrivateData: question})
 	event, err := ExpectFailure(err, dat.PeerRejected)
 	if err != nil {
@@ -36,7 +36,7 @@ func getRejected(st *stage) error {
 	return samePrivateData(event.PrivateData, answer)
 }
 
-func reject(st *stage) error {
+func reject(st *side) error {
 	request, err := checkQuestion(st.conn)
 	if err != nil {
 		return err
@@ -44,7 +44,7 @@ func reject(st *stage) error {
 	return request.Reject(answer)
 }
 
-func timeOut(st *stage) error {
+func timeOut(st *side) error {
 	const limit = 300 * time.Millisecond
 	start := time.Now()
 	_, err := st.conn.Dial(st.server, ep.ConnectOptions{Timeout: limit})
@@ -61,7 +61,7 @@ func timeOut(st *stage) error {
 	return st.Hangup()
 }
 
-func ignoreFirst(st *stage) error { return answerAndStay(st.Conns[1], nil) }
+func ignoreFirst(st *side) error { return answerAndStay(st.Conns[1], nil) }
 
 func answerAndStay(conn *link.Conn, privateData []byte) error {
 	if err := conn.Answer(ep.AcceptOptions{PrivateData: privateData}); err != nil {
@@ -78,7 +78,7 @@ func expectDisconnect(conn *link.Conn) error {
 	return err
 }
 
-func followRedirect(st *stage) error {
+func followRedirect(st *side) error {
 	data, err := st.conn.Dial(st.server, ep.ConnectOptions{PrivateData: question})
 	if err != nil {
 		return err
@@ -99,7 +99,7 @@ func followRedirect(st *stage) error {
 	return expectDisconnect(st.conn)
 }
 
-func redirect(st *stage) error {
+func redirect(st *side) error {
 	request, err := checkQuestion(st.conn)
 	if err != nil {
 		return err
@@ -119,11 +119,12 @@ const (
 	burstSize = 32 << 10
 )
 
-func leaveGracefully(st *stage) error {
+func leaveGracefully(st *side) error {
 	requests := make([]dat.Request, burst)
 	for i := range requests {
 		var err error
-		if requests[i], err = st.conn.Stage(dat.OpSend, sample(i, burstSize)); err != nil {
+		requests[i], err = st.conn.Stage(dat.OpSend, sample(i, burstSize))
+		if err != nil {
 			return err
 		}
 	}
@@ -142,7 +143,7 @@ func leaveGracefully(st *stage) error {
 	return expectDisconnect(st.conn)
 }
 
-func takeBurst(st *stage) error {
+func takeBurst(st *side) error {
 	if err := st.conn.Expect(slices.Repeat([]int{burstSize}, burst)...); err != nil {
 		return err
 	}
@@ -169,7 +170,7 @@ func receive(conn *link.Conn, want []byte) error {
 // cookie is its size, which shows the order in which they are flushed.
 var unanswered = []int{1, 2, 3, 4}
 
-func leaveAbruptly(st *stage) error {
+func leaveAbruptly(st *side) error {
 	if err := st.conn.Expect(append([]int{len(answer)}, unanswered...)...); err != nil {
 		return err
 	}
@@ -186,7 +187,7 @@ func leaveAbruptly(st *stage) error {
 	return expectFlush(st)
 }
 
-func beLeft(st *stage) error {
+func beLeft(st *side) error {
 	if err := st.conn.Expect(unanswered...); err != nil {
 		return err
 	}
@@ -201,7 +202,7 @@ func beLeft(st *stage) error {
 
 // expectFlush checks that the unanswered receives are flushed in order, before
 // the connection's final event.
-func expectFlush(st *stage) error {
+func expectFlush(st *side) error {
 	var flushed []int
 	for {
 		event, err := st.Next()

@@ -9,7 +9,7 @@ import (
 
 const immediateValue = 0x01c0ffee // no palindrome, so a swap of bytes shows
 
-func writeImmediate(st *stage) error {
+func writeImmediate(st *side) error {
 	remote, err := st.dialForMemory()
 	if err != nil {
 		return err
@@ -25,7 +25,7 @@ func writeImmediate(st *stage) error {
 	return st.Hangup()
 }
 
-func takeImmediate(st *stage) error {
+func takeImmediate(st *side) error {
 	if err := st.conn.Expect(regionSize); err != nil {
 		return err
 	}
@@ -37,7 +37,8 @@ func takeImmediate(st *stage) error {
 	if err := receive(st.conn, make([]byte, regionSize)); err != nil {
 		return err
 	}
-	if got := st.conn.Latest; got.Op != dat.OpRecvImmediate || got.Immediate != immediateValue {
+	got := st.conn.Latest
+	if got.Op != dat.OpRecvImmediate || got.Immediate != immediateValue {
 		return fmt.Errorf("a write with immediate data %#x arrived as %v with %#x", immediateValue, got.Op, got.Immediate)
 	}
 	if err := same("what was written", memory, replacement); err != nil {
@@ -53,7 +54,7 @@ const (
 	counterEnd   uint64 = 0xfedcba98_76543210
 )
 
-func useAtomics(st *stage) error {
+func useAtomics(st *side) error {
 	remote, err := st.dialForMemory()
 	if err != nil {
 		return err
@@ -82,7 +83,7 @@ func useAtomics(st *stage) error {
 	return st.Hangup()
 }
 
-func lendCounter(st *stage) error {
+func lendCounter(st *side) error {
 	counter, err := st.lend(binary.NativeEndian.AppendUint64(nil, counterStart), dat.RemoteAtomic)
 	if err != nil {
 		return err

@@ -14,7 +14,7 @@ const regionSize = 1024
 
 var original, replacement = sample(3, regionSize), sample(4, regionSize)
 
-func writeToReadOnly(st *stage) error {
+func writeToReadOnly(st *side) error {
 	if err := st.conn.Expect(len(answer)); err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func writeToReadOnly(st *stage) error {
 }
 
 // expectViolation writes to remote, and checks that this ends the connection.
-func expectViolation(st *stage, remote dat.Remote) error {
+func expectViolation(st *side, remote dat.Remote) error {
 	request, err := st.conn.Stage(dat.OpWrite, sample(5, remote.Length))
 	if err != nil {
 		return err
@@ -59,7 +59,7 @@ func expectViolation(st *stage, remote dat.Remote) error {
 	return nil
 }
 
-func offerReadOnly(st *stage) error {
+func offerReadOnly(st *side) error {
 	memory, err := st.lend(original, dat.RemoteRead)
 	if err != nil {
 		return err
@@ -74,7 +74,7 @@ func offerReadOnly(st *stage) error {
 }
 
 // useWindow writes through the server's RMR, revokes it with a send, and finds it gone.
-func useWindow(st *stage) error {
+func useWindow(st *side) error {
 	if err := st.conn.Expect(dat.RemoteSize, len(answer)); err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func useWindow(st *stage) error {
 	return expectViolation(st, window)
 }
 
-func lendWindow(st *stage) error {
+func lendWindow(st *side) error {
 	region, err := st.Register(3*regionSize, dat.LocalAccess)
 	if err != nil {
 		return err
@@ -135,7 +135,8 @@ func lendWindow(st *stage) error {
 	if err := receive(st.conn, question); err != nil {
 		return err
 	}
-	if got := st.conn.Latest; got.Op != dat.OpRecvInvalidate || got.Invalidated != window.Key {
+	got := st.conn.Latest
+	if got.Op != dat.OpRecvInvalidate || got.Invalidated != window.Key {
 		return fmt.Errorf("a send that revoked key %#x arrived as %v with key %#x", window.Key, got.Op, got.Invalidated)
 	}
 	if err := errors.Join(st.conn.Send(answer), st.AwaitHangup()); err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/udapl/udapl/ep"
 )
 
-// Footprint bounds the buffer memory of any scenario.
+// Footprint bounds the buffer memory of a scenario.
 const Footprint = 512 << 10
 
 // Scenario is a case with a part for each side.
@@ -25,7 +25,7 @@ type Scenario struct {
 
 	needs          link.Feature // of both adapters
 	sharedQueue    bool         // whether the server's endpoints use an SRQ
-	client, server func(*stage) error
+	client, server func(*side) error
 }
 
 // All lists the scenarios.
@@ -52,8 +52,8 @@ func Find(name wire.Scenario) (Scenario, error) {
 	return Scenario{}, link.UnsupportedError(fmt.Sprintf("this version has no %v", name))
 }
 
-// stage is what one side's part is played with.
-type stage struct {
+// side holds what the client or the server needs for its part.
+type side struct {
 	*link.Group
 	conn   *link.Conn  // the first
 	server link.Target // for the client
@@ -75,7 +75,7 @@ func (s Scenario) PrepareServer(session *link.Session) (func(wire.Peer) error, e
 	return func(wire.Peer) error { return s.server(st) }, err
 }
 
-func (s Scenario) prepare(session *link.Session, sharedQueue bool) (*stage, error) {
+func (s Scenario) prepare(session *link.Session, sharedQueue bool) (*side, error) {
 	if sharedQueue {
 		s.needs = link.SharedQueues
 	}
@@ -86,9 +86,10 @@ func (s Scenario) prepare(session *link.Session, sharedQueue bool) (*stage, erro
 	if err != nil {
 		return nil, err
 	}
-	st := &stage{Group: group}
+	st := &side{Group: group}
 	if sharedQueue {
-		if st.shared, err = ep.NewSRQ(group.Zone, ep.SRQConfig{MaxRecvs: s.Conns}); err != nil {
+		st.shared, err = ep.NewSRQ(group.Zone, ep.SRQConfig{MaxRecvs: s.Conns})
+		if err != nil {
 			return nil, err
 		}
 		group.Own(st.shared)
@@ -102,13 +103,13 @@ func (s Scenario) prepare(session *link.Session, sharedQueue bool) (*stage, erro
 	return st, nil
 }
 
-func (st *stage) dial(conn *link.Conn) error {
+func (st *side) dial(conn *link.Conn) error {
 	_, err := conn.Dial(st.server, ep.ConnectOptions{})
 	return err
 }
 
 // dialForMemory connects to a server that has called lend.
-func (st *stage) dialForMemory() (dat.Remote, error) {
+func (st *side) dialForMemory() (dat.Remote, error) {
 	data, err := st.conn.Dial(st.server, ep.ConnectOptions{})
 	if err != nil {
 		return dat.Remote{}, err
@@ -117,7 +118,7 @@ func (st *stage) dialForMemory() (dat.Remote, error) {
 }
 
 // lend accepts the client, and gives it access to a copy of content.
-func (st *stage) lend(content []byte, access dat.Privileges) ([]byte, error) {
+func (st *side) lend(content []byte, access dat.Privileges) ([]byte, error) {
 	segment, remote, err := st.Expose(len(content), access)
 	if err != nil {
 		return nil, err
@@ -127,7 +128,7 @@ func (st *stage) lend(content []byte, access dat.Privileges) ([]byte, error) {
 }
 
 // transfer reads or writes a copy of data, and returns the copy afterwards.
-func (st *stage) transfer(op dat.Op, data []byte, remote dat.Remote) ([]byte, error) {
+func (st *side) transfer(op dat.Op, data []byte, remote dat.Remote) ([]byte, error) {
 	request, err := st.conn.Stage(op, data)
 	if err != nil {
 		return nil, err

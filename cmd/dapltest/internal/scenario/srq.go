@@ -16,7 +16,7 @@ const (
 	sharedMessageSize = 200
 )
 
-func sendToSharedQueue(st *stage) error {
+func sendToSharedQueue(st *side) error {
 	for _, conn := range st.Conns {
 		if err := conn.Expect(slices.Repeat([]int{sharedMessageSize}, sharedRounds)...); err != nil {
 			return err
@@ -37,7 +37,7 @@ func sendToSharedQueue(st *stage) error {
 	return st.Hangup()
 }
 
-func echoFromSharedQueue(st *stage) error {
+func echoFromSharedQueue(st *side) error {
 	buffer, err := st.Buffer(sharedMessageSize)
 	if err != nil {
 		return err

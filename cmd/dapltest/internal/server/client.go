@@ -15,8 +15,8 @@ import (
 	"github.com/udapl/udapl/ep"
 )
 
-// visit is one client's control connection.
-type visit struct {
+// clientConn is one client's control connection.
+type clientConn struct {
 	*Server
 	name string
 	conn *link.Conn
@@ -24,7 +24,7 @@ type visit struct {
 }
 
 func (s *Server) serveClient(ctx context.Context, request dat.CR, quit func()) {
-	v := &visit{Server: s, name: peerName(request)}
+	v := &clientConn{Server: s, name: peerName(request)}
 	control := link.NewSession(ctx, s.adapter)
 	defer v.free(control)
 
@@ -47,20 +47,21 @@ func (s *Server) serveClient(ctx context.Context, request dat.CR, quit func()) {
 	_ = v.conn.Group.AwaitHangup()
 }
 
-func (v *visit) free(session *link.Session) {
+func (v *clientConn) free(session *link.Session) {
 	if err := session.Close(); err != nil {
 		v.console.Warnf("client %s: %v", v.name, err)
 	}
 }
 
-func (v *visit) admit(control *link.Session, request dat.CR) (err error) {
-	if v.conn, err = control.NewControl(); err != nil {
+func (v *clientConn) admit(control *link.Session, request dat.CR) (err error) {
+	v.conn, err = control.NewControl()
+	if err != nil {
 		return err
 	}
 	return v.conn.Admit(request, ep.AcceptOptions{})
 }
 
-func (v *visit) readCommand() (wire.Command, error) {
+func (v *clientConn) readCommand() (wire.Command, error) {
 	first, err := v.conn.Receive()
 	if err != nil {
 		return nil, err
@@ -77,7 +78,7 @@ func (v *visit) readCommand() (wire.Command, error) {
 	return wire.ParseCommand(hello.Test, second)
 }
 
-func (v *visit) refuse(why error) {
+func (v *clientConn) refuse(why error) {
 	v.noteRefusal(v.name, why)
 	silent := errors.Is(why, dat.ErrTimeoutExpired)
 	if silent || v.conn.Send(wire.Welcome{Peer: wire.Self, Refusal: verdictOf(why)}.Encode()) != nil {
@@ -98,7 +99,7 @@ func verdictOf(err error) wire.Verdict {
 
 // run carries out command. All that the test took is free before the client hears
 // the verdict, so that its next test finds room.
-func (v *visit) run(ctx context.Context, command wire.Command) {
+func (v *clientConn) run(ctx context.Context, command wire.Command) {
 	began, err := v.attempt(ctx, command)
 	if !began {
 		v.refuse(err)
@@ -110,7 +111,7 @@ func (v *visit) run(ctx context.Context, command wire.Command) {
 	}
 }
 
-func (v *visit) attempt(ctx context.Context, command wire.Command) (began bool, err error) {
+func (v *clientConn) attempt(ctx context.Context, command wire.Command) (began bool, err error) {
 	job, err := plan(command)
 	if err != nil {
 		return false, err
@@ -145,43 +146,45 @@ const lastEventsTime = time.Second
 
 // supervise runs serve, and cuts it short if the client goes. The test itself
 // would not notice while it waits for a connection.
-func (v *visit) supervise(session *link.Session, serve half) error {
+func (v *clientConn) supervise(session *link.Session, serve runSide) error {
 	var cutShort *time.Timer
 	stop := v.conn.Watch(func() { cutShort = time.AfterFunc(lastEventsTime, session.Interrupt) })
 	err := serve(v.peer)
-	if stop(); cutShort != nil && !cutShort.Stop() && err != nil {
+	stop()
+	if cutShort != nil && !cutShort.Stop() && err != nil {
 		return fmt.Errorf("the client has gone: %w", err)
 	}
 	return err
 }
 
-// half is the server's side of a test.
-type half = func(client wire.Peer) error
+// runSide runs the server's side of a test.
+type runSide = func(client wire.Peer) error
 
 // job is a test whose cost is known, and for which nothing is allocated yet.
 type job struct {
 	cost
 	reserved bool // whether its service points are
-	prepare  func(*link.Session) (half, error)
+	prepare  func(*link.Session) (runSide, error)
 }
 
 func plan(command wire.Command) (job, error) {
 	switch command := command.(type) {
 	case wire.Transaction:
-		return job{cost{transaction.Footprint(command), command.Endpoints()}, command.Reserved, func(session *link.Session) (half, error) {
+		return job{cost{transaction.Footprint(command), command.Endpoints()}, command.Reserved, func(session *link.Session) (runSide, error) {
 			test, err := transaction.Prepare(session, command, wire.Server)
 			return test.Serve, err
 		}}, nil
 	case wire.Performance:
-		return job{cost: cost{link.Footprint(command.Length()), 1}, prepare: func(session *link.Session) (half, error) {
+		return job{cost: cost{performance.Footprint(command), 1}, prepare: func(session *link.Session) (runSide, error) {
 			test, err := performance.PrepareServer(session, command)
 			return test.Serve, err
 		}}, nil
 	case wire.Scenario:
-		play, err := scenario.Find(command)
-		return job{cost: cost{scenario.Footprint, play.Conns}, prepare: play.PrepareServer}, err
+		chosen, err := scenario.Find(command)
+		bytes := scenario.Footprint + int64(chosen.Conns)*link.EndpointFootprint
+		return job{cost: cost{bytes, chosen.Conns}, prepare: chosen.PrepareServer}, err
 	default: // a quit, whose answer is all that there is to it
-		return job{prepare: func(*link.Session) (half, error) {
+		return job{prepare: func(*link.Session) (runSide, error) {
 			return func(wire.Peer) error { return nil }, nil
 		}}, nil
 	}

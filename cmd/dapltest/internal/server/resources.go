@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
+	"runtime/debug"
 	"sync"
 
 	"github.com/udapl/udapl/cmd/dapltest/internal/link"
@@ -11,16 +13,11 @@ import (
 	"github.com/udapl/udapl/dat"
 )
 
-// endpointOverhead covers an endpoint's queues, and its share of a group.
-const endpointOverhead = 64 << 10
-
 // cost is what a test takes from the server.
 type cost struct {
-	buffers   int64
+	bytes     int64
 	endpoints int
 }
-
-func (c cost) bytes() int64 { return c.buffers + int64(c.endpoints)*endpointOverhead }
 
 // budget bounds what all the running tests take together.
 type budget struct {
@@ -29,20 +26,28 @@ type budget struct {
 	mu        sync.Mutex
 	bytes     int64
 	endpoints int
+	// garbage is what finished tests gave back. Left alone, Go would keep as much
+	// again as is in use.
+	garbage int64
 }
 
 func (b *budget) take(c cost) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {
-	case c.bytes() > b.limit:
-		return fmt.Errorf("the test needs %d bytes, and the server's --max-memory is %d", c.bytes(), b.limit)
-	case c.bytes() > b.limit-b.bytes:
-		return fmt.Errorf("the test needs %d bytes, and other clients have left %d of the server's --max-memory: try later", c.bytes(), b.limit-b.bytes)
+	case c.bytes > b.limit:
+		return fmt.Errorf("the test needs %d bytes, and the server's --max-memory is %d", c.bytes, b.limit)
+	case c.bytes > b.limit-b.bytes:
+		return fmt.Errorf("the test needs %d bytes, and other clients have left %d of the server's --max-memory: try later", c.bytes, b.limit-b.bytes)
 	case c.endpoints > wire.MaxEndpoints-b.endpoints:
 		return fmt.Errorf("other clients have %d of the server's %d endpoints: try later", b.endpoints, wire.MaxEndpoints)
 	}
-	b.bytes += c.bytes()
+	b.bytes += c.bytes
+	if b.garbage > b.limit-b.bytes {
+		runtime.GC() // pools let go only at a second collection
+		debug.FreeOSMemory()
+		b.garbage = 0
+	}
 	b.endpoints += c.endpoints
 	return nil
 }
@@ -50,7 +55,8 @@ func (b *budget) take(c cost) error {
 func (b *budget) give(c cost) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.bytes -= c.bytes()
+	b.bytes -= c.bytes
+	b.garbage += c.bytes
 	b.endpoints -= c.endpoints
 }
 

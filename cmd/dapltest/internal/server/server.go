@@ -82,7 +82,8 @@ func (s *Server) Serve(ctx context.Context) (Summary, error) {
 	var err error
 	for {
 		var request dat.CR
-		if request, err = s.nextRequest(accepting); err != nil {
+		request, err = s.nextRequest(accepting)
+		if err != nil {
 			break
 		}
 		select {
@@ -101,7 +102,8 @@ func (s *Server) Serve(ctx context.Context) (Summary, error) {
 	}
 	err = errors.Join(err, s.point.Close(), s.requests.Close())
 	clients.Wait()
-	if err = errors.Join(err, ctx.Err()); err == nil && s.summary.Invalid > 0 {
+	err = errors.Join(err, ctx.Err())
+	if err == nil && s.summary.Invalid > 0 {
 		err = fmt.Errorf("validation failed in %d of the tests served", s.summary.Invalid)
 	}
 	return s.summary, err

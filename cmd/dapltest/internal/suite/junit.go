@@ -8,14 +8,15 @@ import (
 )
 
 type junitSuite struct {
-	XMLName  xml.Name    `xml:"testsuite"`
-	Name     string      `xml:"name,attr"`
-	Tests    int         `xml:"tests,attr"`
-	Failures int         `xml:"failures,attr"`
-	Errors   int         `xml:"errors,attr"`
-	Skipped  int         `xml:"skipped,attr"`
-	Time     string      `xml:"time,attr"`
-	Cases    []junitCase `xml:"testcase"`
+	XMLName    xml.Name    `xml:"testsuite"`
+	Name       string      `xml:"name,attr"`
+	Tests      int         `xml:"tests,attr"`
+	Failures   int         `xml:"failures,attr"`
+	Errors     int         `xml:"errors,attr"`
+	Skipped    int         `xml:"skipped,attr"`
+	Time       string      `xml:"time,attr"`
+	Properties []property  `xml:"properties>property"`
+	Cases      []junitCase `xml:"testcase"`
 }
 
 type junitCase struct {
@@ -30,9 +31,11 @@ type junitReason struct {
 	Message string `xml:"message,attr"`
 }
 
-// WriteJUnit writes the results as a JUnit XML report of the suite called name.
-func (rs Results) WriteJUnit(w io.Writer, name string) error {
+// WriteJUnit writes the results as a JUnit XML report of the suite called name,
+// which ran on system.
+func (rs Results) WriteJUnit(w io.Writer, name string, system System) error {
 	report := junitSuite{Name: name, Tests: len(rs), Failures: rs.Count(Failed), Skipped: rs.Count(Skipped)}
+	report.Properties = system.properties()
 	seconds := func(s float64) string { return strconv.FormatFloat(s, 'f', 3, 64) }
 	var total float64
 	for _, r := range rs {

@@ -78,7 +78,8 @@ func alternatives(cases []Case, name string) []string {
 	var groups, siblings []string
 	for _, c := range cases {
 		group, _, _ := strings.Cut(c.Name, "/")
-		if groups = append(groups, group); group == wanted {
+		groups = append(groups, group)
+		if group == wanted {
 			siblings = append(siblings, c.Name)
 		}
 	}

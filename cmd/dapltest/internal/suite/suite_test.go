@@ -29,7 +29,7 @@ func TestEachOutcomeIsReported(t *testing.T) {
 	require.EqualError(t, err, "2 of 4 cases failed")
 	assert.Regexp(t, `^FAIL  a/fails .*\nPASS  a/passes .*\nSKIP  b/skips .* no atomics\nFAIL  b/leaks .*\n1 passed, 2 failed, 1 skipped\n$`, stdout.String())
 
-	require.NoError(t, results.WriteJUnit(&junit, "suite"))
+	require.NoError(t, results.WriteJUnit(&junit, "suite", System{}))
 	assert.Contains(t, junit.String(), `tests="4" failures="2" errors="0" skipped="1"`)
 	assert.Contains(t, junit.String(), `<skipped message="no atomics">`)
 	assert.Contains(t, junit.String(), "<failure message=\"&lt;wrong&gt;\ufffd\">")

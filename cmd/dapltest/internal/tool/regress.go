@@ -38,22 +38,26 @@ func (r *run) regress(ctx context.Context) error {
 		// A run that could not start, or was cut short, must not read as a pass.
 		results = append(results, suite.Result{Name: "suite/run", Status: suite.Failed, Reason: err.Error()})
 	}
-	return errors.Join(err, results.WriteJUnit(file, "dapltest"), file.Close())
+	return errors.Join(err, results.WriteJUnit(file, "dapltest", r.report.System), file.Close())
 }
 
 func (r *run) runSuite(ctx context.Context, c *client.Client, cases []suite.Case) (err error) {
 	if r.Host == "" {
-		if r.opener, err = r.opener.Private(); err != nil {
+		r.opener, err = r.opener.Private()
+		if err != nil {
 			return err
 		}
 	}
 	return r.withAdapter(func(adapter *link.Adapter) (err error) {
 		c.Adapter = adapter
+		r.report.System = suite.Describe(adapter.Attr)
+		r.report.System.Print(r.console)
 		if r.Host != "" {
 			err = r.findServer(ctx, c)
 		} else {
 			var stop func() error
-			if c.Server, stop, err = r.startOwnServer(ctx); err == nil {
+			c.Server, stop, err = r.startOwnServer(ctx)
+			if err == nil {
 				defer func() { err = errors.Join(err, stop()) }()
 			}
 		}

@@ -34,6 +34,7 @@ type report struct {
 	Clients     *server.Summary    `json:"clients,omitempty"`
 	Limits      []limit.Result     `json:"limits,omitempty"`
 	Cases       suite.Results      `json:"cases,omitempty"`
+	System      suite.System       `json:"system,omitzero"`
 }
 
 // run is one use of the tool.
@@ -70,7 +71,7 @@ func (r *run) test(ctx context.Context) error {
 	case command.Regress:
 		return r.regress(ctx)
 	}
-	return r.withAdapter(func(adapter *link.Adapter) error { return r.visit(ctx, adapter) })
+	return r.withAdapter(func(adapter *link.Adapter) error { return r.runClient(ctx, adapter) })
 }
 
 func (r *run) withAdapter(use func(*link.Adapter) error) error {
@@ -93,7 +94,8 @@ func (r *run) announce(adapter *link.Adapter) {
 
 // choosePrivately settles and announces the adapter of a test that opens its own.
 func (r *run) choosePrivately() (err error) {
-	if r.opener, err = r.opener.Private(); err != nil {
+	r.opener, err = r.opener.Private()
+	if err != nil {
 		return err
 	}
 	return r.withAdapter(func(*link.Adapter) error { return nil })
@@ -117,7 +119,8 @@ func (r *run) serve(ctx context.Context, adapter *link.Adapter) error {
 func (r *run) findServer(ctx context.Context, c *client.Client) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
 	defer cancel()
-	if r.report.Peer, err = cli.ResolveHost(ctx, r.Host, c.Adapter.Addr()); err != nil {
+	r.report.Peer, err = cli.ResolveHost(ctx, r.Host, c.Adapter.Addr())
+	if err != nil {
 		return err
 	}
 	c.Server = link.Target{Addr: r.report.Peer, First: r.Qualifier}
@@ -125,7 +128,7 @@ func (r *run) findServer(ctx context.Context, c *client.Client) (err error) {
 	return nil
 }
 
-func (r *run) visit(ctx context.Context, adapter *link.Adapter) error {
+func (r *run) runClient(ctx context.Context, adapter *link.Adapter) error {
 	c := &client.Client{Adapter: adapter, Console: r.console}
 	if err := r.findServer(ctx, c); err != nil {
 		return err
@@ -135,7 +138,7 @@ func (r *run) visit(ctx context.Context, adapter *link.Adapter) error {
 	}
 	switch remote := r.Remote.(type) {
 	case wire.Transaction:
-		if err := r.afford(transaction.Footprint(remote)); err != nil {
+		if err := r.checkMemory(transaction.Footprint(remote)); err != nil {
 			return err
 		}
 		result, err := c.Transaction(ctx, remote)
@@ -145,7 +148,7 @@ func (r *run) visit(ctx context.Context, adapter *link.Adapter) error {
 		r.report.Transaction = result
 		result.Print(r.console)
 	case wire.Performance:
-		if err := r.afford(link.Footprint(remote.Length())); err != nil {
+		if err := r.checkMemory(performance.Footprint(remote)); err != nil {
 			return err
 		}
 		result, err := c.Performance(ctx, remote)
@@ -163,10 +166,10 @@ func (r *run) visit(ctx context.Context, adapter *link.Adapter) error {
 	return nil
 }
 
-// afford refuses a test before its buffers exhaust memory, which Go cannot survive.
-func (r *run) afford(bytes int64) error {
+// checkMemory refuses a test before its buffers exhaust memory, which Go cannot survive.
+func (r *run) checkMemory(bytes int64) error {
 	if bytes > int64(r.MaxMemory) {
-		return fmt.Errorf("the test needs %d bytes of buffers, above the limit of %d: make it smaller, or raise --max-memory on both sides", bytes, r.MaxMemory)
+		return fmt.Errorf("the test needs %d bytes, above the limit of %d: make it smaller, or raise --max-memory on both sides", bytes, r.MaxMemory)
 	}
 	return nil
 }

@@ -9,21 +9,21 @@ import (
 	"github.com/udapl/udapl/dat"
 )
 
-// thread takes its lanes through each operation together.
+// thread takes its connections through each operation together.
 type thread struct {
 	*Test
 	group    *link.Group
-	lanes    []*lane
+	conns    []*connection
 	progress *cli.Progress
 }
 
-// open connects the lanes one after another, as C's side expects.
+// open connects the connections one after another, as C's side expects.
 func (t *thread) open(connect func(*link.Conn) error, peer wire.Peer) error {
-	for _, lane := range t.lanes {
-		if err := connect(lane.Conn); err != nil {
+	for _, conn := range t.conns {
+		if err := connect(conn.Conn); err != nil {
 			return err
 		}
-		if err := t.exchangeTables(lane, peer); err != nil {
+		if err := t.exchangeTables(conn, peer); err != nil {
 			return fmt.Errorf("exchanging addresses: %w", err)
 		}
 	}
@@ -31,34 +31,34 @@ func (t *thread) open(connect func(*link.Conn) error, peer wire.Peer) error {
 	return nil
 }
 
-func (t *thread) exchangeTables(lane *lane, peer wire.Peer) error {
+func (t *thread) exchangeTables(conn *connection, peer wire.Peer) error {
 	ours := make([]byte, wire.TableSize)
-	for i, slot := range lane.slots {
+	for i, slot := range conn.slots {
 		slot.Put(ours[i*wire.SlotSize:], peer)
 	}
 	if t.side == wire.Client {
-		if err := lane.Send(ours); err != nil {
+		if err := conn.Send(ours); err != nil {
 			return err
 		}
 	}
-	theirs, err := lane.Receive()
+	theirs, err := conn.Receive()
 	if err != nil {
 		return err
 	}
 	for i, op := range t.steps {
 		if op.Initiator == t.side && op.Kind != wire.Send {
-			lane.requests[i].Remote = wire.SlotAt(theirs[i*wire.SlotSize:], wire.Self).Remote(op.Length())
+			conn.requests[i].Remote = wire.SlotAt(theirs[i*wire.SlotSize:], wire.Self).Remote(op.Length())
 		}
 	}
 	if t.side == wire.Server {
-		return lane.Send(ours)
+		return conn.Send(ours)
 	}
 	return nil
 }
 
 func (t *thread) sendSync() error {
-	for _, lane := range t.lanes {
-		if err := lane.Send(make([]byte, wire.SyncSize)); err != nil {
+	for _, conn := range t.conns {
+		if err := conn.Send(make([]byte, wire.SyncSize)); err != nil {
 			return err
 		}
 	}
@@ -66,8 +66,8 @@ func (t *thread) sendSync() error {
 }
 
 func (t *thread) awaitSync() error {
-	for _, lane := range t.lanes {
-		if err := lane.AwaitMessage(); err != nil {
+	for _, conn := range t.conns {
+		if err := conn.AwaitMessage(); err != nil {
 			return fmt.Errorf("synchronising: %w", err)
 		}
 	}
@@ -91,8 +91,8 @@ func (t *thread) iterate() error {
 		last := iteration == t.Iterations-1
 		if last {
 			// Receives match in order, and none is posted again from here on.
-			for _, lane := range t.lanes {
-				if err := lane.Offer(lane.sync); err != nil {
+			for _, conn := range t.conns {
+				if err := conn.Offer(conn.sync); err != nil {
 					return err
 				}
 			}
@@ -117,15 +117,9 @@ func (t *thread) step(i int, last bool) error {
 	op := &t.steps[i]
 	paired := op.Paired && t.side == wire.Client
 	switch {
-	case t.answered[i]:
-		for _, lane := range t.lanes {
-			if err := lane.StartQuietly(lane.requests[i]); err != nil {
-				return err
-			}
-		}
 	case op.Initiator == t.side:
-		for _, lane := range t.lanes {
-			if err := lane.Start(lane.requests[i : i+1]...); err != nil {
+		for _, conn := range t.conns {
+			if err := conn.Start(conn.requests[i : i+1]...); err != nil {
 				return err
 			}
 		}
@@ -133,8 +127,8 @@ func (t *thread) step(i int, last bool) error {
 			return t.settle()
 		}
 	case op.Kind == wire.Send:
-		for _, lane := range t.lanes {
-			if err := receive(lane, lane.requests[i].Segments, !last); err != nil {
+		for _, conn := range t.conns {
+			if err := receive(conn, conn.requests[i].Segments, !last); err != nil {
 				return err
 			}
 		}
@@ -145,16 +139,17 @@ func (t *thread) step(i int, last bool) error {
 	return nil
 }
 
-func receive(lane *lane, segments []dat.Segment, again bool) error {
-	if err := lane.AwaitMessage(); err != nil || !again {
+func receive(conn *connection, segments []dat.Segment, again bool) error {
+	err := conn.AwaitMessage()
+	if err != nil || !again {
 		return err
 	}
-	return lane.Offer(segments...)
+	return conn.Offer(segments...)
 }
 
 func (t *thread) settle() error {
-	for _, lane := range t.lanes {
-		if err := lane.Settle(0); err != nil {
+	for _, conn := range t.conns {
+		if err := conn.Settle(0); err != nil {
 			return err
 		}
 	}

@@ -2,7 +2,6 @@
 package transaction
 
 import (
-	"slices"
 	"sync"
 	"time"
 
@@ -16,18 +15,17 @@ import (
 // Test is one side of a transaction, ready to connect.
 type Test struct {
 	wire.Transaction
-	session  *link.Session
-	side     wire.Side
-	steps    []wire.Op
-	answered []bool // for each step; see findAnswered
-	threads  []*thread
+	session *link.Session
+	side    wire.Side
+	steps   []wire.Op
+	threads []*thread
 	// pattern, if nil, is the best that the peer knows.
 	pattern pattern
 }
 
-// Footprint bounds the buffer memory that Prepare takes for command.
+// Footprint bounds the memory that Prepare takes for command.
 func Footprint(command wire.Transaction) int64 {
-	var bytes int64
+	bytes := int64(link.EndpointFootprint)
 	for _, op := range command.Steps() {
 		bytes += link.Footprint(op.Length())
 	}
@@ -38,7 +36,6 @@ func Footprint(command wire.Transaction) int64 {
 // first receives.
 func Prepare(session *link.Session, command wire.Transaction, side wire.Side) (*Test, error) {
 	t := &Test{Transaction: command, session: session, side: side, steps: command.Steps()}
-	t.answered = t.findAnswered()
 	config, err := t.endpointConfig()
 	if err != nil {
 		return nil, err
@@ -50,40 +47,23 @@ func Prepare(session *link.Session, command wire.Transaction, side wire.Side) (*
 		}
 		thread := &thread{Test: t, group: group}
 		for range t.Width {
-			lane, err := t.newLane(group, config)
+			conn, err := t.newConn(group, config)
 			if err != nil {
 				return nil, err
 			}
-			thread.lanes = append(thread.lanes, lane)
+			thread.conns = append(thread.conns, conn)
 		}
 		t.threads = append(t.threads, thread)
 	}
 	return t, nil
 }
 
-// findAnswered marks the sends after which this side does nothing but wait for the
-// peer's message. That shows that the send is done, so it needs no completion. The
-// completions stay where the command says when to take them (-f), and where
-// validation must have its buffers back.
-func (t *Test) findAnswered() []bool {
-	answered := make([]bool, len(t.steps))
-	if t.Validate || slices.ContainsFunc(t.steps, func(op wire.Op) bool { return op.Paired }) {
-		return answered
-	}
-	involved := func(op wire.Op) bool { return op.Initiator == t.side || op.Kind == wire.Send }
-	for i, op := range t.steps {
-		later := slices.Concat(t.steps[i+1:], t.steps)
-		next := later[slices.IndexFunc(later, involved)]
-		answered[i] = op.Initiator == t.side && op.Kind == wire.Send && next.Initiator != t.side
-	}
-	return answered
-}
-
 // endpointConfig asks for no more than the operations need, since deep queues on
 // many endpoints exhaust some devices.
 func (t *Test) endpointConfig() (ep.Config, error) {
 	const framing = 3 // the table and the two syncs
-	config := ep.Config{MaxRecvs: framing, MaxRequests: link.QuietDepth, MaxRecvSegments: 1, MaxRequestSegments: 1}
+	const requests = 16
+	config := ep.Config{MaxRecvs: framing, MaxRequests: requests, MaxRecvSegments: 1, MaxRequestSegments: 1}
 	for _, op := range t.steps {
 		switch {
 		case op.Initiator == t.side:
@@ -168,47 +148,48 @@ func (t *Test) Run(to link.Target, server wire.Peer, progress *cli.Progress) (Re
 	return t.result(elapsed.longest), err
 }
 
-// lane is one connection, and a buffer for each operation.
-type lane struct {
+// connection has a buffer for each operation.
+type connection struct {
 	*link.Conn
 	requests []dat.Request // an operation of the peer's has only Segments
 	slots    [wire.MaxOps]wire.Slot
 	sync     dat.Segment // what arrives in it is ignored
 }
 
-func (t *Test) newLane(group *link.Group, config ep.Config) (*lane, error) {
+func (t *Test) newConn(group *link.Group, config ep.Config) (*connection, error) {
 	conn, err := group.NewConn(config)
 	if err != nil {
 		return nil, err
 	}
-	l := &lane{Conn: conn, requests: make([]dat.Request, len(t.steps))}
-	if l.sync, err = group.Buffer(wire.SyncSize); err != nil {
+	c := &connection{Conn: conn, requests: make([]dat.Request, len(t.steps))}
+	c.sync, err = group.Buffer(wire.SyncSize)
+	if err != nil {
 		return nil, err
 	}
 	if err := conn.Expect(wire.TableSize); err != nil {
 		return nil, err
 	}
-	if err := conn.Offer(l.sync); err != nil {
+	if err := conn.Offer(c.sync); err != nil {
 		return nil, err
 	}
 	for i, op := range t.steps {
-		if err := l.prepare(i, op, op.Initiator == t.side); err != nil {
+		if err := c.prepare(i, op, op.Initiator == t.side); err != nil {
 			return nil, err
 		}
 	}
-	return l, nil
+	return c, nil
 }
 
-func (l *lane) prepare(i int, op wire.Op, ours bool) error {
+func (c *connection) prepare(i int, op wire.Op, ours bool) error {
 	if !ours && op.Kind != wire.Send {
-		segment, remote, err := l.Group.Expose(op.Length(), op.Kind.Access())
-		l.requests[i].Segments, l.slots[i] = []dat.Segment{segment}, wire.SlotOf(remote)
+		segment, remote, err := c.Group.Expose(op.Length(), op.Kind.Access())
+		c.requests[i].Segments, c.slots[i] = []dat.Segment{segment}, wire.SlotOf(remote)
 		return err
 	}
-	segments, err := l.Group.Scatter(op.Transfer)
-	l.requests[i] = dat.Request{Op: op.Kind.Op(), Segments: segments}
+	segments, err := c.Group.Scatter(op.Transfer)
+	c.requests[i] = dat.Request{Op: op.Kind.Op(), Segments: segments}
 	if err != nil || ours {
 		return err
 	}
-	return l.Offer(segments...)
+	return c.Offer(segments...)
 }

@@ -89,7 +89,7 @@ func TestOneCorruptByteIsCaught(t *testing.T) {
 	}
 }
 
-func TestOnlyAnsweredSendsGoWithoutACompletion(t *testing.T) {
+func TestEveryOperationHasItsCompletionAsInC(t *testing.T) {
 	op := func(side wire.Side, kind wire.Kind) wire.Op {
 		return wire.Op{Initiator: side, Transfer: wire.Transfer{Kind: kind, SegmentSize: 1, Segments: 1}}
 	}
@@ -97,13 +97,25 @@ func TestOnlyAnsweredSendsGoWithoutACompletion(t *testing.T) {
 		op(wire.Client, wire.Send), op(wire.Client, wire.Send), op(wire.Server, wire.Write),
 		op(wire.Server, wire.Send), op(wire.Server, wire.Read), op(wire.Server, wire.Send),
 	}
-	// Every count of iterations leaves the request queue at another point of its cycle.
-	for iterations := 1; iterations <= 2*link.QuietDepth; iterations++ {
+	events := func(iterations int) (counts [2]uint64) {
 		tests, server := pair(t, wire.Transaction{Iterations: iterations, Ops: ops})
-		assert.Equal(t, []bool{false, true, false, false, false, false}, tests[wire.Client].answered)
-		assert.Equal(t, []bool{false, false, false, false, false, true}, tests[wire.Server].answered)
-		require.Equal(t, [2]error{}, play(tests, server))
+		served := make(chan error)
+		go func() { served <- tests[wire.Server].Serve(wire.Self) }()
+		_, err := tests[wire.Client].Run(server, wire.Self, nil)
+		require.NoError(t, err)
+		require.NoError(t, <-served)
+		for side, test := range tests {
+			endpoint, err := test.threads[0].group.Conns[0].Query()
+			require.NoError(t, err)
+			queue, err := endpoint.EVD.Query()
+			require.NoError(t, err)
+			counts[side] = queue.Counters.Events
+		}
+		return counts
 	}
+	few, many := events(1), events(41)
+	assert.Equal(t, uint64(40*4), many[wire.Client]-few[wire.Client], "two sends and two receives")
+	assert.Equal(t, uint64(40*6), many[wire.Server]-few[wire.Server], "four requests and two receives")
 }
 
 func TestRampShowsMisplacedAndStaleBytes(t *testing.T) {

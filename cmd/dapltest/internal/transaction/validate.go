@@ -67,8 +67,8 @@ func (t *thread) fill(iteration int) {
 		if !t.isSource(op) {
 			continue
 		}
-		for _, lane := range t.lanes {
-			walk(lane.requests[i].Segments, t.pattern(iteration, i), func(_ int, data, want []byte) bool {
+		for _, conn := range t.conns {
+			walk(conn.requests[i].Segments, t.pattern(iteration, i), func(_ int, data, want []byte) bool {
 				copy(data, want)
 				return true
 			})
@@ -81,8 +81,8 @@ func (t *thread) check(iteration int) (err error) {
 		if t.isSource(op) {
 			continue
 		}
-		for _, lane := range t.lanes {
-			walk(lane.requests[i].Segments, t.pattern(iteration, i), func(offset int, data, want []byte) bool {
+		for _, conn := range t.conns {
+			walk(conn.requests[i].Segments, t.pattern(iteration, i), func(offset int, data, want []byte) bool {
 				if bytes.Equal(data, want) {
 					return true
 				}

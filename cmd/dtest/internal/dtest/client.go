@@ -2,6 +2,7 @@ package dtest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,18 +36,19 @@ func runClient(ctx context.Context, e *end) (err error) {
 
 	l, err := c.connect(ctx, deadline)
 	if err != nil {
-		switch failure, event := errors.AsType[*cli.EventError](err); {
-		case event && failure.Event.Number == dat.PeerRejected:
+		failure, isEvent := errors.AsType[*cli.EventError](err)
+		switch {
+		case isEvent && failure.Event.Number == dat.PeerRejected:
 			// The server was reached, so neither hint applies.
 		case silence != nil:
 			err = fmt.Errorf("%w; %w", err, silence)
-		case event && c.server.adapter != c.report.Adapter:
+		case isEvent && c.server.adapter != c.report.Adapter:
 			err = fmt.Errorf("%w (the server names the adapter %q, and this side has %q)", err, c.server.adapter, c.report.Adapter)
 		}
 		return fmt.Errorf("connecting to %s: %w", c.report.Peer, err)
 	}
 	defer func() { err = firstError(err, l.close()) }()
-	c.met(l.goPeer)
+	c.announcePeer(l.goPeer)
 	if l.mode() == modeConnections {
 		return c.measureConnections(ctx, l)
 	}
@@ -63,8 +65,13 @@ func (c *client) findServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	addrs, err = cli.WithZones(addrs, c.adapter.Addr())
+	if err != nil {
+		return err
+	}
 	g, err := fetchGreeting(ctx, addrs, c.port)
-	if c.greeted = err == nil; c.greeted {
+	c.greeted = err == nil
+	if c.greeted {
 		c.tracef("the server has the adapter %q at %v", g.adapter, g.addr)
 	} else {
 		err = fmt.Errorf("no server answers on the side channel (is dtest -s running there?): %w", err)
@@ -78,7 +85,7 @@ func (c *client) findServer(ctx context.Context) error {
 		g.qualifier = dat.Qualifier(c.qualifier)
 	}
 	if g.addr.Is6() && g.addr.IsLinkLocalUnicast() && g.addr.Zone() == "" {
-		g.addr = g.addr.WithZone(c.adapter.Addr().Zone())
+		g.addr = g.addr.WithZone(cmp.Or(c.adapter.Addr().Zone(), addrs[0].Zone()))
 	}
 	c.server = g
 	return err
@@ -105,7 +112,10 @@ func (c *client) connect(ctx context.Context, deadline time.Time) (*link, error)
 		_ = l.close() // the attempt's failure is the one to report
 		// C starts to listen only after its greeting.
 		early := event.Number == dat.NonPeerRejected && c.greeted && !c.server.fromGo
-		if !early || time.Since(start) > startUpGrace || time.Until(deadline) < 2*retryEvery || pause(ctx, retryEvery) != nil {
+		if !early || time.Since(start) > startUpGrace || time.Until(deadline) < 2*retryEvery {
+			return nil, err
+		}
+		if pause(ctx, retryEvery) != nil {
 			return nil, err
 		}
 	}

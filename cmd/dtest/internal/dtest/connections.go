@@ -89,7 +89,7 @@ func (c *client) inBatches(ctx context.Context, waiter *cli.Waiter, name testNam
 }
 
 // serveConnections is the server's side, from a client's first request.
-func (s *server) serveConnections(ctx context.Context, first visitor) (err error) {
+func (s *server) serveConnections(ctx context.Context, first connectRequest) (err error) {
 	var endpoints pool
 	defer func() { err = firstError(err, endpoints.close()) }()
 	total := first.plan.connections
@@ -106,7 +106,8 @@ func (s *server) serveConnections(ctx context.Context, first visitor) (err error
 		switch {
 		case err != nil:
 		case event.Number == dat.ConnectionRequest:
-			if next, ok := s.identify(event); ok && next.terms == first.terms && accepted < total {
+			next, ok := s.identify(event)
+			if ok && next.terms == first.terms && accepted < total {
 				err = s.accept(endpoints[accepted], next)
 				accepted++
 			} else if ok {

@@ -27,7 +27,8 @@ func withEnd(console *cli.Console, o *options, role role, run func(*end) error) 
 	e := &end{options: o, console: console, role: role, report: r}
 	stop := r.timeCall("open adapter")
 	adapter, err := cli.OpenAdapter(o.adapterName)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return r, err
 	}
 	defer func() {
@@ -42,7 +43,8 @@ func withEnd(console *cli.Console, o *options, role role, run func(*end) error) 
 	}
 	stop = r.timeCall("create PZ")
 	e.zone, err = adapter.NewPZ()
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return r, err
 	}
 	return r, run(e)
@@ -53,12 +55,14 @@ func (e *end) newWaiter(length int) (w *cli.Waiter, owned []io.Closer, err error
 	defer e.report.timeCall("create EVD")()
 	w = &cli.Waiter{Timeout: e.Timeout, Poll: e.poll}
 	if e.cno {
-		if w.CNO, err = evd.NewCNO(e.adapter, evd.CNOConfig{}); err != nil {
+		w.CNO, err = evd.NewCNO(e.adapter, evd.CNOConfig{})
+		if err != nil {
 			return nil, nil, err
 		}
 		owned = append(owned, w.CNO)
 	}
-	if w.EVD, err = evd.New(e.adapter, evd.Config{Length: length, CNO: w.CNO, KeepThread: true}); err != nil {
+	w.EVD, err = evd.New(e.adapter, evd.Config{Length: length, CNO: w.CNO, KeepThread: true})
+	if err != nil {
 		return nil, owned, err
 	}
 	return w, append(owned, w.EVD), nil
@@ -86,8 +90,8 @@ func (e *end) progress(name testName, total int) *cli.Progress {
 	return e.console.Progress(string(name), total)
 }
 
-// met announces the peer.
-func (e *end) met(goPeer bool) {
+// announcePeer says which tool the peer is, and where.
+func (e *end) announcePeer(goPeer bool) {
 	e.report.PeerTool = "C"
 	if goPeer {
 		e.report.PeerTool = "Go"

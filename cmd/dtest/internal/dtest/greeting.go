@@ -45,7 +45,8 @@ func (g greeting) encode(local netip.Addr) []byte {
 	}
 	// C prints the address as the integer that its bytes make in memory.
 	var ipv4 uint32
-	if local = local.Unmap(); local.Is4() {
+	local = local.Unmap()
+	if local.Is4() {
 		ipv4 = binary.NativeEndian.Uint32(local.AsSlice())
 	}
 	name := strings.Join(strings.FieldsFunc(g.adapter, endsCName), "_")
@@ -64,7 +65,8 @@ func parseGreeting(data []byte) (greeting, error) {
 		return greeting{}, fmt.Errorf("%w: it sent %.32q", errNotDtest, data)
 	}
 	g := greeting{adapter: string(fields[2]), qualifier: defaultQualifier}
-	if trailer, ok := bytes.CutPrefix(data[trailerAt:], []byte(signature)); ok {
+	trailer, ok := bytes.CutPrefix(data[trailerAt:], []byte(signature))
+	if ok {
 		g.fromGo, g.qualifier = true, dat.Qualifier(binary.BigEndian.Uint16(trailer))
 		g.addr = netip.AddrFrom16([16]byte(trailer[2:])).Unmap()
 	} else {

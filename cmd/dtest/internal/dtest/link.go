@@ -52,10 +52,12 @@ func newLink(e *end) (l *link, err error) {
 			l.close()
 		}
 	}()
-	if l.waiter, l.owned, err = e.newWaiter(2 * requestDepth); err != nil {
+	l.waiter, l.owned, err = e.newWaiter(2 * requestDepth)
+	if err != nil {
 		return l, err
 	}
-	if l.control, err = l.register(2*tripletSize, dat.LocalAccess); err != nil {
+	l.control, err = l.register(2*tripletSize, dat.LocalAccess)
+	if err != nil {
 		return l, err
 	}
 	stop := e.report.timeCall("create EP")
@@ -63,14 +65,18 @@ func newLink(e *end) (l *link, err error) {
 		EVD: l.waiter.EVD, MaxRequests: requestDepth, MaxRequestSegments: 1, MaxRecvSegments: 1,
 		MaxReadsIn: cReads, MaxReadsOut: cReads,
 	})
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return l, err
 	}
 	return l, l.endpoint.PostRecv(0, l.control.Segment(tripletSize, tripletSize))
 }
 
 func (l *link) register(size int, privileges dat.Privileges) (*ia.LMR, error) {
-	memory := make([]byte, size)
+	memory, err := cli.Allocate(size)
+	if err != nil {
+		return nil, err
+	}
 	defer l.report.timeCall("register memory")()
 	region, err := l.zone.Register(memory, privileges)
 	if err == nil {
@@ -97,13 +103,16 @@ func (l *link) swapTriplets(ctx context.Context) (err error) {
 	if l.mode() == modeAll {
 		message = max(message, l.size)
 	}
-	if l.source, err = l.register(capacity, dat.LocalAccess|dat.ReadTarget); err != nil {
+	l.source, err = l.register(capacity, dat.LocalAccess|dat.ReadTarget)
+	if err != nil {
 		return err
 	}
-	if l.target, err = l.register(capacity, dat.AllPrivileges); err != nil {
+	l.target, err = l.register(capacity, dat.AllPrivileges)
+	if err != nil {
 		return err
 	}
-	if l.inbox, err = l.register(message, dat.LocalAccess); err != nil {
+	l.inbox, err = l.register(message, dat.LocalAccess)
+	if err != nil {
 		return err
 	}
 	own, peer := l.control.Bytes()[:tripletSize], l.control.Bytes()[tripletSize:]
@@ -154,7 +163,7 @@ func (l *link) barrier(ctx context.Context, heard func()) error {
 // or the queue would fill up otherwise.
 func (l *link) post(ctx context.Context, request dat.Request, segment dat.Segment, signal bool) error {
 	for l.posted-l.completed >= requestDepth {
-		if err := l.pump(ctx); err != nil {
+		if err := l.takeCompletion(ctx); err != nil {
 			return err
 		}
 	}
@@ -169,7 +178,7 @@ func (l *link) post(ctx context.Context, request dat.Request, segment dat.Segmen
 	if errors.Is(err, dat.ErrDisconnected) {
 		// The connection has ended, and an event on its way says why.
 		for err = nil; err == nil; {
-			err = l.pump(ctx)
+			err = l.takeCompletion(ctx)
 		}
 	}
 	if err != nil {
@@ -191,7 +200,7 @@ func (l *link) replenish() error {
 // drain waits for the last request that asked for a completion.
 func (l *link) drain(ctx context.Context) error {
 	for l.completed < l.signalled {
-		if err := l.pump(ctx); err != nil {
+		if err := l.takeCompletion(ctx); err != nil {
 			return err
 		}
 	}
@@ -201,7 +210,7 @@ func (l *link) drain(ctx context.Context) error {
 // await takes the next arrival, which must be of the kind and the length given.
 func (l *link) await(ctx context.Context, op dat.Op, length int) (dat.Event, error) {
 	for len(l.arrivals) == 0 {
-		if err := l.pump(ctx); err != nil {
+		if err := l.takeCompletion(ctx); err != nil {
 			return dat.Event{}, err
 		}
 	}
@@ -214,8 +223,8 @@ func (l *link) await(ctx context.Context, op dat.Op, length int) (dat.Event, err
 	return event, nil
 }
 
-// pump waits for one completion.
-func (l *link) pump(ctx context.Context) error {
+// takeCompletion waits for one completion.
+func (l *link) takeCompletion(ctx context.Context) error {
 	event, err := l.waiter.Expect(ctx, dat.DTOCompletion)
 	if err == nil {
 		l.note(event)
@@ -223,8 +232,8 @@ func (l *link) pump(ctx context.Context) error {
 	return err
 }
 
-// tryPump is pump without the wait.
-func (l *link) tryPump() error {
+// pollCompletion is takeCompletion without the wait.
+func (l *link) pollCompletion() error {
 	event, err := l.waiter.EVD.Dequeue()
 	switch {
 	case errors.Is(err, dat.ErrQueueEmpty), event.Status == dat.StatusFlushed:
@@ -260,10 +269,12 @@ func (l *link) finish(ctx context.Context) error {
 		}
 	}
 	for {
-		err := l.pump(ctx)
-		if final, ok := errors.AsType[*cli.EventError](err); ok && final.Event.Number == dat.Disconnected && final.Event.Err == nil {
+		err := l.takeCompletion(ctx)
+		final, ok := errors.AsType[*cli.EventError](err)
+		if ok && final.Event.Number == dat.Disconnected && final.Event.Err == nil {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -53,20 +53,20 @@ func parseOptions(console *cli.Console, args []string) (*options, error) {
 		return func(string) error { o.own.flags |= flags; return nil }
 	}
 	// As in C, -W and -D undo an earlier -B or -S.
-	pingPong := func(flags testFlags) func(string) error {
+	setPingPong := func(flags testFlags) func(string) error {
 		return func(string) error { o.own.flags, o.own.burst, o.signalEvery = o.own.flags|flags, 0, 1; return nil }
 	}
 
 	f := cli.NewFlags(console, synopsis)
 	f.Func('s', "", "", "be the server (the default)", func(string) error { o.host = ""; return nil })
 	f.String(&o.host, 'h', "", "HOST", "be a client of the server on HOST")
-	f.String(&o.adapterName, 'P', "", "ADAPTER", "a dat.conf name, an interface, a device, soft or auto (the default)")
+	f.String(&o.adapterName, 'P', "", "ADAPTER", cli.AdapterHelp)
 	f.Int(&o.own.size, 'b', "", "BYTES", "size of each transfer (default 64K, or 4M against C)", 1, maxSize)
 	f.Int(&o.own.burst, 'B', "", "COUNT", "number of transfers (default 1000)", 1, math.MaxInt32)
 	f.Func('u', "", "", "only the client writes", set(flagOneWay))
 	f.Func('w', "", "", "RDMA writes only", set(flagWritesOnly))
-	f.Func('W', "", "", "RDMA write ping-pong, of 1 byte without -b; put it before -B", pingPong(flagPingPong))
-	f.Func('D', "", "", "the same, checking every round's data", pingPong(flagPingPong|flagCheckEach))
+	f.Func('W', "", "", "RDMA write ping-pong, of 1 byte without -b; put it before -B", setPingPong(flagPingPong))
+	f.Func('D', "", "", "the same, and "+cValidate+" in every round", setPingPong(flagPingPong|flagCheckEach))
 	f.Func('a', "", "", "with -W or -D: each power of two up to -b, and its neighbours", set(flagAllSizes))
 	f.Int(&o.own.step, 'i', "", "BYTES", "the same, for each multiple of BYTES", 1, maxSize)
 	f.Int(&o.signalEvery, 'S', "", "COUNT", "ask for a completion every COUNT writes (default 10)", 1, math.MaxInt32)
@@ -78,7 +78,7 @@ func parseOptions(console *cli.Console, args []string) (*options, error) {
 	f.Bool(&usage, 'U', "", "print this help")
 	f.Int(&o.own.connections, 0, "connections", "COUNT", "measure the connection rate, as dtestcm -c does", 2, maxConnections)
 	f.Int(&o.batch, 0, "batch", "COUNT", "client: make that many connections at a time (default 10)", 1, backlog)
-	f.Bool(&o.self, 0, "self", "run both ends here, on soft and loopback")
+	f.Bool(&o.self, 0, "self", "run both ends here, on soft or the embedded device of -P")
 	f.Bool(&o.list, 0, "list", "show the adapters, and why any is unusable")
 	f.Bool(&o.stay, 0, "stay", "server: serve one client after another until interrupted")
 	f.String(&o.peerAdapter, 0, "peer-adapter", "NAME", "server: the adapter that a C client is to open")
@@ -105,7 +105,8 @@ func parseOptions(console *cli.Console, args []string) (*options, error) {
 	if o.self && !f.SeenLong("port") {
 		o.port = 0
 	}
-	if o.ownQualifier = o.qualifier != 0; !o.ownQualifier && o.port == defaultPort {
+	o.ownQualifier = o.qualifier != 0
+	if !o.ownQualifier && o.port == defaultPort {
 		o.qualifier = defaultQualifier
 	}
 	if f.SeenLong("timeout") && !o.stay && !o.self {
@@ -125,13 +126,14 @@ func (o *options) check() error {
 		return cli.Usagef("--stay and --peer-adapter are for the server")
 	case client && o.port == 0:
 		return cli.Usagef("a client needs the --port that its server printed, not 0")
-	case o.self && o.adapterName != "" && o.adapterName != "soft" && !strings.HasPrefix(o.adapterName, "soft:"):
-		return cli.Usagef("--self runs on soft only: to test %q, start a server and a client", o.adapterName)
+	case o.self && selfAdapter(o.adapterName) == "":
+		return cli.Usagef("--self runs on an embedded device only: to test %q, start a server and a client", o.adapterName)
 	case len(o.peerAdapter) > maxAdapterName || strings.ContainsFunc(o.peerAdapter, endsCName):
 		return cli.Usagef("--peer-adapter %q: C takes at most %d bytes, and no spaces", o.peerAdapter, maxAdapterName)
 	}
 	// Without -b, the limits of -i depend on the peer.
-	if _, err := agree(o.own, o.own); err != nil && o.own.size != 0 {
+	_, err := agree(o.own, o.own)
+	if err != nil && o.own.size != 0 {
 		return &cli.UsageError{Err: err}
 	}
 	return nil

@@ -8,9 +8,9 @@ import (
 	"github.com/udapl/udapl/dat"
 )
 
-// rally is a ping-pong that the client starts. An end prepares and sends, and
+// pingPong is a series of round trips that the client starts. An end prepares and sends, and
 // awaits and checks; only the time from its send to the answer counts.
-type rally struct {
+type pingPong struct {
 	name   testName
 	size   int
 	rounds int
@@ -22,13 +22,13 @@ type rally struct {
 	prepare, send, await, check func(round int) error
 }
 
-func (l *link) play(r rally) error {
+func (l *link) runPingPong(r pingPong) error {
 	samples := newSampler(r.count)
 	progress := l.progress(r.name, r.rounds)
 	defer progress.Stop()
 	var sent time.Time
 	var elapsed time.Duration
-	serve := func(round int) error {
+	transmit := func(round int) error {
 		if err := r.prepare(round); err != nil {
 			return err
 		}
@@ -46,13 +46,13 @@ func (l *link) play(r rally) error {
 		}
 		return r.check(round)
 	}
-	moves := []func(int) error{serve, receive}
+	steps := []func(int) error{transmit, receive}
 	if l.role == roleServer {
-		moves = []func(int) error{receive, serve}
+		steps = []func(int) error{receive, transmit}
 	}
 	for round := range r.rounds {
-		for _, move := range moves {
-			if err := move(round); err != nil {
+		for _, step := range steps {
+			if err := step(round); err != nil {
 				return fmt.Errorf("round %d with %d bytes: %w", round+1, r.size, err)
 			}
 		}
@@ -63,21 +63,23 @@ func (l *link) play(r rally) error {
 	return l.record(result, nil)
 }
 
-// goRally puts count timed rounds between two that carry fresh data, which is
+// goPingPong puts count timed rounds between two that carry fresh data, which is
 // checked where it lands. With -D every round does.
-func (l *link) goRally(ctx context.Context, name testName, count int, landing []byte, send func(signal bool) error, await func() error) rally {
+func (l *link) goPingPong(ctx context.Context, name testName, count int, incoming []byte, send func(signal bool) error, await func() error) pingPong {
 	rounds := count + 3
 	checked := func(round int) bool { return round == 0 || round >= rounds-1 || l.has(flagCheckEach) }
-	data := func(from role, round int) pattern { return pattern{name, from, len(landing), round} }
-	return rally{
-		name: name, size: len(landing), rounds: rounds, first: 2, count: count, verified: everyByte,
-		prepare: func(round int) (err error) {
-			if checked(round) {
-				if err = l.drain(ctx); err == nil {
-					data(l.role, round).fill(l.source.Bytes()[:len(landing)])
-				}
+	data := func(from role, round int) pattern { return pattern{name, from, len(incoming), round} }
+	return pingPong{
+		name: name, size: len(incoming), rounds: rounds, first: 2, count: count, verified: everyByte,
+		prepare: func(round int) error {
+			if !checked(round) {
+				return nil
 			}
-			return err
+			if err := l.drain(ctx); err != nil {
+				return err
+			}
+			data(l.role, round).fill(l.source.Bytes()[:len(incoming)])
+			return nil
 		},
 		// The source must be this end's again before it is refilled.
 		send:  func(round int) error { return send(checked(round + 1)) },
@@ -86,7 +88,7 @@ func (l *link) goRally(ctx context.Context, name testName, count int, landing []
 			if !checked(round) {
 				return nil
 			}
-			return data(l.role.other(), round).verify(landing, 0)
+			return data(l.role.other(), round).verify(incoming, 0)
 		},
 	}
 }
@@ -99,9 +101,9 @@ func (l *link) pingTest(ctx context.Context) error {
 		_, err := l.await(ctx, dat.OpRecv, l.size)
 		return err
 	}
-	landing := l.inbox.Bytes()[:l.size]
+	incoming := l.inbox.Bytes()[:l.size]
 	if l.goPeer {
-		return l.play(l.goRally(ctx, testPing, l.pings, landing, send, await))
+		return l.runPingPong(l.goPingPong(ctx, testPing, l.pings, incoming, send, await))
 	}
 
 	if l.role == roleClient {
@@ -111,34 +113,34 @@ func (l *link) pingTest(ctx context.Context) error {
 	}
 	l.source.Bytes()[0] = cPingByte[l.role]
 	want := cPingByte[l.role.other()]
-	return l.play(rally{
+	return l.runPingPong(pingPong{
 		name: testPing, size: l.size, rounds: l.pings, first: 1, count: l.pings - 1, verified: someBytes,
 		prepare: func(int) error { return nil },
 		send:    func(int) error { return send(false) },
 		await:   func(int) error { return await() },
 		check: func(int) error {
-			defer clear(landing[:1])
-			return verifyAll(landing[:1], 0, want)
+			defer clear(incoming[:1])
+			return verifyAll(incoming[:1], 0, want)
 		},
 	})
 }
 
 func (l *link) writePingTests(ctx context.Context) error {
-	makeRally := l.cWriteRally
+	newPingPong := l.cWritePingPong
 	if l.goPeer {
-		makeRally = l.goWriteRally
+		newPingPong = l.goWritePingPong
 	}
 	for _, size := range l.sizes() {
-		if err := l.play(makeRally(ctx, size)); err != nil {
+		if err := l.runPingPong(newPingPong(ctx, size)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// goWriteRally announces each write with an event, which alone orders memory in
+// goWritePingPong announces each write with an event, which alone orders memory in
 // Go: by immediate data, or else by an empty message behind it.
-func (l *link) goWriteRally(ctx context.Context, size int) rally {
+func (l *link) goWritePingPong(ctx context.Context, size int) pingPong {
 	segment := l.source.Segment(0, size)
 	send := func(signal bool) error { return l.post(ctx, immediateWrite, segment, signal) }
 	await := func() error { return l.awaitImmediate(ctx, size) }
@@ -154,11 +156,11 @@ func (l *link) goWriteRally(ctx context.Context, size int) rally {
 			return err
 		}
 	}
-	return l.goRally(ctx, testWritePing, l.burst, l.target.Bytes()[:size], send, await)
+	return l.goPingPong(ctx, testWritePing, l.burst, l.target.Bytes()[:size], send, await)
 }
 
-// cWriteRally counts the rounds in the last byte. With -D the server echoes the rest.
-func (l *link) cWriteRally(ctx context.Context, size int) rally {
+// cWritePingPong counts the rounds in the last byte. With -D the server echoes the rest.
+func (l *link) cWritePingPong(ctx context.Context, size int) pingPong {
 	out, in := l.source.Bytes()[:size], l.target.Bytes()[:size]
 	last := size - 1
 	echo := l.has(flagCheckEach) && size > 1
@@ -168,7 +170,7 @@ func (l *link) cWriteRally(ctx context.Context, size int) rally {
 		}
 		return 0, false
 	}
-	r := rally{name: testWritePing, size: size, rounds: l.burst, first: 1, count: l.burst - 1, verified: someBytes}
+	r := pingPong{name: testWritePing, size: size, rounds: l.burst, first: 1, count: l.burst - 1, verified: someBytes}
 	if echo && l.role == roleClient {
 		r.verified = everyByte
 	}
@@ -191,7 +193,8 @@ func (l *link) cWriteRally(ctx context.Context, size int) rally {
 		if echo && l.role == roleClient {
 			return compare(in, out, 0)
 		}
-		if want, known := fill(round); echo && known {
+		want, known := fill(round)
+		if echo && known {
 			return verifyAll(in[:last], 0, want)
 		}
 		return nil
@@ -208,7 +211,7 @@ func (l *link) spin(ctx context.Context, at *byte, want byte) error {
 	pacer.Begin()
 	defer pacer.End()
 	for *at != want {
-		if err := l.tryPump(); err != nil {
+		if err := l.pollCompletion(); err != nil {
 			return err
 		}
 		if err := ctx.Err(); err != nil {

@@ -75,7 +75,8 @@ func (p plan) sizes() []int {
 		return sizes
 	}
 	for size := 1; ; size *= 2 {
-		if around(size); size >= p.size {
+		around(size)
+		if size >= p.size {
 			return sizes
 		}
 	}

@@ -76,6 +76,8 @@ type report struct {
 	PeerTool string   `json:"peer_tool,omitempty"`
 	Tests    []result `json:"tests"`
 	Calls    []call   `json:"calls,omitempty"`
+
+	cFigures []string // some of Tests again, as C's dtest prints them
 }
 
 // timeCall starts to time a call for -t, and returns the function that ends it.
@@ -97,9 +99,13 @@ func (r *report) publish(console *cli.Console, o *options, err error) error {
 	if len(r.Tests) > 0 {
 		console.Printf("\n%s\n\n", r.table())
 	}
+	for _, line := range r.cFigures {
+		console.Printf("%s", line)
+	}
 	for _, c := range r.Calls {
 		console.Printf("%-16s %12.1f us", c.Name, c.Micros)
 	}
+	console.Printf(cComplete)
 	if r.Passed {
 		console.Printf("PASSED")
 	} else {

@@ -2,13 +2,14 @@
 package dtest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
-	"strings"
 
 	"github.com/udapl/udapl/cmd/internal/cli"
+	"github.com/udapl/udapl/internal/registry"
 )
 
 // Run is the whole command, as a [cli.Tool].
@@ -37,12 +38,22 @@ func Run(ctx context.Context, console *cli.Console, args []string) error {
 	return r.publish(console, o, err)
 }
 
+// selfAdapter returns the adapter that --self opens for a -P, or "" if that is not
+// an embedded device. One that would use every address is kept to loopback.
+func selfAdapter(name string) string {
+	target, err := registry.Resolve(cmp.Or(name, "soft"))
+	switch {
+	case name == cli.DefaultAdapter || !target.Embedded():
+		return ""
+	case err != nil || target.Addr.IsValid():
+		return name // opening it reports any error
+	}
+	return cli.OnLoopback(target.Device)
+}
+
 // runSelf runs a server beside a client, and returns the client's report.
 func runSelf(ctx context.Context, console *cli.Console, o options) (*report, error) {
-	const loopback = "127.0.0.1"
-	if !strings.HasPrefix(o.adapterName, "soft:") {
-		o.adapterName = "soft:" + loopback
-	}
+	o.adapterName = selfAdapter(o.adapterName)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	ready, served := make(chan netip.AddrPort, 1), make(chan error, 1)
@@ -56,7 +67,7 @@ func runSelf(ctx context.Context, console *cli.Console, o options) (*report, err
 	case at := <-ready:
 		o.host, o.port = at.Addr().String(), int(at.Port())
 		if at.Addr().IsUnspecified() {
-			o.host = loopback
+			o.host = "127.0.0.1"
 		}
 	case err := <-served:
 		return &report{Role: roleClient}, fmt.Errorf("server: %w", err)
@@ -66,7 +77,8 @@ func runSelf(ctx context.Context, console *cli.Console, o options) (*report, err
 	if err != nil {
 		cancel() // the server may still be waiting for its client
 	}
-	if serverErr := <-served; serverErr != nil && (err == nil || !errors.Is(serverErr, context.Canceled)) {
+	serverErr := <-served
+	if serverErr != nil && (err == nil || !errors.Is(serverErr, context.Canceled)) {
 		err = errors.Join(err, fmt.Errorf("server: %w", serverErr))
 	}
 	return r, err

@@ -23,8 +23,8 @@ type server struct {
 	requests *cli.Waiter
 }
 
-// visitor is a request from some dtest.
-type visitor struct {
+// connectRequest is a request from some dtest.
+type connectRequest struct {
 	request dat.CR
 	from    netip.AddrPort
 	terms   terms // zero for C
@@ -39,7 +39,8 @@ func runServer(ctx context.Context, e *end, ready func(netip.AddrPort)) error {
 	s := &server{end: e}
 	var err error
 	// These last as long as the adapter, whose closing frees them.
-	if s.requests, _, err = e.newWaiter(2*maxConnections + backlog); err != nil {
+	s.requests, _, err = e.newWaiter(2*maxConnections + backlog)
+	if err != nil {
 		return err
 	}
 	defer s.requests.Stop()
@@ -51,7 +52,7 @@ func runServer(ctx context.Context, e *end, ready func(netip.AddrPort)) error {
 	if s.peerAdapter != "" {
 		g.adapter = s.peerAdapter
 	}
-	// A fabric's side channel may come by another network. Soft keeps to its address.
+	// A fabric's side channel may come by another network. An embedded device keeps to its address.
 	var host string
 	if g.addr.IsUnspecified() {
 		g.addr = netip.Addr{}
@@ -71,13 +72,12 @@ func runServer(ctx context.Context, e *end, ready func(netip.AddrPort)) error {
 
 	at := listener.Addr().(*net.TCPAddr).AddrPort()
 	s.sayf("Server ready: port %d, qualifier %d", at.Port(), g.qualifier)
+	s.sayf(cWaiting)
 	ready(at)
 	if s.stay {
 		err = s.serveAll(ctx)
-	} else if v, waitErr := s.next(ctx); waitErr != nil {
-		err = waitErr
 	} else {
-		err = s.serve(ctx, v)
+		err = s.serveOne(ctx)
 	}
 	listener.Close()
 	return firstError(<-greeted, err)
@@ -93,6 +93,14 @@ func (s *server) listen() (*ia.ServicePoint, error) {
 	}
 	s.console.Warnf("qualifier %d is in use: taking another, which a C client cannot find", s.qualifier)
 	return s.adapter.Listen(dat.AnyQualifier, s.requests.EVD, options)
+}
+
+func (s *server) serveOne(ctx context.Context) error {
+	v, err := s.next(ctx)
+	if err != nil {
+		return err
+	}
+	return s.serve(ctx, v)
 }
 
 // serveAll takes an interrupt between clients as its proper end.
@@ -119,14 +127,14 @@ func (s *server) serveAll(ctx context.Context) error {
 }
 
 // next waits for a client.
-func (s *server) next(ctx context.Context) (visitor, error) {
+func (s *server) next(ctx context.Context) (connectRequest, error) {
 	// Polling is for the run: an idle server should not keep a core busy.
 	idle := cli.Waiter{EVD: s.requests.EVD, Timeout: s.idleTimeout}
 	defer idle.Stop()
 	for {
 		event, err := idle.Expect(ctx, dat.ConnectionRequest)
 		if err != nil {
-			return visitor{}, err
+			return connectRequest{}, err
 		}
 		if v, ok := s.identify(event); ok {
 			return v, nil
@@ -135,9 +143,9 @@ func (s *server) next(ctx context.Context) (visitor, error) {
 }
 
 // identify reads a request, and rejects it unless it comes from a dtest.
-func (s *server) identify(event dat.Event) (visitor, bool) {
+func (s *server) identify(event dat.Event) (connectRequest, bool) {
 	param, err := event.CR.Query()
-	v := visitor{request: event.CR, from: param.Remote}
+	v := connectRequest{request: event.CR, from: param.Remote}
 	if bytes.HasPrefix(event.PrivateData, cRequest) {
 		v.plan = cPlan(s.own, s.iWARP)
 		v.disagreement = v.plan.checkSteps(v.plan.size)
@@ -152,13 +160,14 @@ func (s *server) identify(event dat.Event) (visitor, bool) {
 	return v, err == nil
 }
 
-func (s *server) refuse(v visitor, reason []byte) {
-	if err := v.request.Reject(reason); err != nil && !errors.Is(err, dat.ErrInvalidHandle) {
+func (s *server) refuse(v connectRequest, reason []byte) {
+	err := v.request.Reject(reason)
+	if err != nil && !errors.Is(err, dat.ErrInvalidHandle) {
 		s.console.Warnf("rejecting %v: %v", v.from, err)
 	}
 }
 
-func (s *server) accept(endpoint *ep.EP, v visitor) error {
+func (s *server) accept(endpoint *ep.EP, v connectRequest) error {
 	answer := cAnswer
 	if v.plan.goPeer {
 		answer = s.own.encode()
@@ -166,7 +175,7 @@ func (s *server) accept(endpoint *ep.EP, v visitor) error {
 	return endpoint.Accept(v.request, ep.AcceptOptions{Timeout: s.Timeout, PrivateData: answer})
 }
 
-func (s *server) serve(ctx context.Context, v visitor) (err error) {
+func (s *server) serve(ctx context.Context, v connectRequest) (err error) {
 	// If the run ends before the accept, the client learns of it. These terms let
 	// it work out a disagreement for itself.
 	defer s.refuse(v, s.own.encode())
@@ -178,7 +187,7 @@ func (s *server) serve(ctx context.Context, v visitor) (err error) {
 		return err
 	}
 	if v.plan.mode() == modeConnections {
-		s.met(v.plan.goPeer)
+		s.announcePeer(v.plan.goPeer)
 		return s.serveConnections(ctx, v)
 	}
 
@@ -194,6 +203,6 @@ func (s *server) serve(ctx context.Context, v visitor) (err error) {
 	if _, err := l.waiter.Expect(ctx, dat.Established); err != nil {
 		return fmt.Errorf("accepting %v: %w", v.from, err)
 	}
-	s.met(l.goPeer)
+	s.announcePeer(l.goPeer)
 	return l.transfer(ctx)
 }

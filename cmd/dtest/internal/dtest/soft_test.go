@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/udapl/udapl/cmd/internal/cli"
+	"github.com/udapl/udapl/internal/testenv"
 )
 
 // output is a stream that a test can wait on.
@@ -375,6 +376,18 @@ func TestSelfTakesASoftAddress(t *testing.T) {
 	assert.Contains(t, start(t, "--self -P soft:x --json").exits(cli.ExitFailure)[0].Error, "want an IP address")
 }
 
+func TestSelfRunsOnEachEmbeddedDevice(t *testing.T) {
+	for _, adapter := range testenv.Embedded() {
+		r := start(t, "--self -P %s -b 4096 -B 10 --json", adapter.Name).exits(cli.ExitOK)[0]
+		assert.Equal(t, adapter.Name, r.Adapter)
+	}
+}
+
+func TestALinkLocalHostNeedsItsZone(t *testing.T) {
+	r := start(t, "-P soft:127.0.0.1 -h fe80::1 --json").exits(cli.ExitFailure)[0]
+	assert.Equal(t, "fe80::1 is link-local and has no zone: add the interface that leads there, as in fe80::1%eth0", r.Error)
+}
+
 func TestUsageErrors(t *testing.T) {
 	for flags, want := range map[string]string{
 		"-a":                    "need -W or -D",
@@ -383,7 +396,7 @@ func TestUsageErrors(t *testing.T) {
 		"-x":                    "-x",
 		"localhost":             "names its server with -h",
 		"--self -s":             "--self runs both ends",
-		"--self -P ib0":         "soft only",
+		"--self -P ib0":         "an embedded device only",
 		"-h localhost --stay":   "for the server",
 		"-h localhost --port 0": "--port",
 		"--connections 5 -w":    "moves no data",

@@ -115,7 +115,8 @@ func (t terms) mode() mode {
 
 // agree merges two ends' terms. Both ends run it, and get the same verdict.
 func agree(own, peer terms) (terms, error) {
-	if a, b := own.mode(), peer.mode(); a != b && a != modeAll && b != modeAll {
+	a, b := own.mode(), peer.mode()
+	if a != b && a != modeAll && b != modeAll {
 		return terms{}, fmt.Errorf("the tests differ: this side has %s, and the peer %s", a, b)
 	}
 	both := terms{flags: (own.flags | peer.flags) &^ flagImmediate}
@@ -130,7 +131,8 @@ func agree(own, peer terms) (terms, error) {
 	both.size = merge("sizes (-b)", own.size, peer.size)
 	both.step = merge("increments (-i)", own.step, peer.step)
 	both.connections = merge("numbers of connections", own.connections, peer.connections)
-	if both.burst = max(own.burst, peer.burst); both.mode() == modePingPong {
+	both.burst = max(own.burst, peer.burst)
+	if both.mode() == modePingPong {
 		merge("counts (-B)", own.burst, peer.burst)
 	}
 	size := both.sizeOr(goDefaultSize)

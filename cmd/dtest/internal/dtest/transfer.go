@@ -12,8 +12,8 @@ import (
 // A side that has done its writes hears nothing while the other goes on. So Go
 // ends meet after this much, and --timeout need not cover the whole test.
 const (
-	lapBytes  = 64 << 20
-	lapWrites = 10000
+	bytesPerBarrier  = 64 << 20
+	writesPerBarrier = 10000
 )
 
 // transfer runs the plan's tests on an established link.
@@ -57,12 +57,12 @@ func (l *link) shares() (own, peer int) {
 func (l *link) writeTest(ctx context.Context) error {
 	own, peer := l.shares()
 	total := max(own, peer)
-	lap := total
+	perBarrier := total
 	pattern{test: testWrite, from: l.role}.fill(l.source.Bytes())
 	var head []byte
 	var heard func()
 	if l.goPeer {
-		lap = min(max(lapBytes/l.size, 1), lapWrites)
+		perBarrier = min(max(bytesPerBarrier/l.size, 1), writesPerBarrier)
 		if err := l.barrier(ctx, nil); err != nil {
 			return err
 		}
@@ -79,8 +79,8 @@ func (l *link) writeTest(ctx context.Context) error {
 	progress := l.progress(testWrite, own)
 	defer progress.Stop()
 	start := time.Now()
-	for done := 0; done < total; done += min(lap, total-done) {
-		end := done + min(lap, total-done)
+	for done := 0; done < total; done += min(perBarrier, total-done) {
+		end := done + min(perBarrier, total-done)
 		for n := done; n < min(end, own); n++ {
 			if err := l.write(ctx, n+1, own, samples); err != nil {
 				return err
@@ -189,8 +189,12 @@ func (l *link) readTest(ctx context.Context) error {
 
 // record keeps a test's figures, unless its data was wrong.
 func (l *link) record(r result, corruption error) error {
-	if corruption == nil {
-		l.report.Tests = append(l.report.Tests, r)
+	if corruption != nil {
+		return corruption
 	}
-	return corruption
+	l.report.Tests = append(l.report.Tests, r)
+	if line := l.cFigures(r); line != "" {
+		l.report.cFigures = append(l.report.cFigures, line)
+	}
+	return nil
 }
