@@ -3,6 +3,7 @@ package ia_test
 import (
 	"net/netip"
 	"slices"
+	"strings"
 	"testing/synctest"
 	"time"
 
@@ -58,7 +59,9 @@ func (w *world) observe() {
 			w.checkTimewait(e, a)
 		}
 	}
+	w.checkRMRs()
 	w.ok(w.dev.Breaches())
+	w.must(!strings.Contains(w.errors.String(), "impossible"), "a connection got an input that its table calls impossible")
 }
 
 func takeAll(events []dat.Event, from *evd.EVD) []dat.Event {
@@ -100,7 +103,7 @@ func (w *world) checkEvent(event dat.Event) {
 		w.checkFinal(e, event)
 	default:
 		w.must(a.established || event.Err != nil, "a completion came before Established")
-		if event.Source == nil {
+		if event.Source != dat.Handle(w.srq) {
 			w.checkCompletion(e, event)
 		}
 	}
@@ -137,6 +140,9 @@ func (w *world) checkCompletion(e *endpoint, event dat.Event) {
 	}
 	w.must(len(e.sends) > 0 && e.sends[0].cookie == event.Cookie, "requests complete once, in order")
 	w.must(!e.sends[0].suppressed || event.Err != nil, "a suppressed request reported its success")
+	if r := e.sends[0].rmr; r != nil {
+		w.checkBind(r, event)
+	}
 	e.sends = e.sends[1:]
 }
 

@@ -25,6 +25,7 @@ func (w *world) step() {
 		{30, w.answer}, {10, w.connect}, {10, w.post}, {10, w.complete}, {5, w.disconnect}, {4, w.reset},
 		{7, w.strayEvent}, {2, w.duplicateEvent}, {2, w.failCall}, {1, w.closeEndpoint}, {4, w.passTime},
 		{3, w.listen}, {6, w.arrive}, {7, w.respond}, {1, w.closeListener}, {1, w.deviceEvent},
+		{6, w.bind}, {1, w.closeRMR},
 	}
 	total := 0
 	for _, s := range steps {
@@ -32,7 +33,8 @@ func (w *world) step() {
 	}
 	n := w.rand.IntN(total)
 	for _, s := range steps {
-		if n -= s.weight; n < 0 {
+		n -= s.weight
+		if n < 0 {
 			s.take(e)
 			return
 		}
@@ -108,7 +110,7 @@ func (w *world) post(e *endpoint) {
 		w.log("post send %d on %p, %v", w.cookies, e, flags)
 		if w.ok(e.PostSend(w.cookies, flags, w.memory.All()), refusals...) {
 			w.must(e.live() && !e.now.graceful, "a send was taken outside the connected state")
-			e.sends = append(e.sends, send{w.cookies, flags != 0})
+			e.sends = append(e.sends, send{cookie: w.cookies, suppressed: flags != 0})
 		}
 	}
 }
@@ -193,6 +195,8 @@ func (w *world) answer(e *endpoint) {
 		event.Kind = device.RouteResolved
 	case last == scripted.Connect && !a.established && w.chance(6):
 		event = device.Event{Kind: device.Rejected, Reason: device.RejectPortRedirect, RejectInfo: make([]byte, 16)}
+	case last == scripted.Connect && !a.established && w.chance(10):
+		event = device.Event{Kind: device.Rejected, Reason: device.RejectStale}
 	case !a.established:
 		event = device.Event{Kind: device.Established, ReadsOut: 1}
 	case last == scripted.Disconnect && a.final == 0:
@@ -236,10 +240,29 @@ func (w *world) deliver(event device.Event) {
 	before := len(w.dev.IDs())
 	w.dev.Raise(event)
 	synctest.Wait()
+	if event.Reason == device.RejectStale {
+		w.awaitBackoff(target, before)
+	}
 	if hop := w.newIDSince(before); hop != nil {
-		w.must(target != nil && !target.established && event.Kind == device.Rejected, "only a redirect may make another identifier")
+		w.must(target != nil && !target.established && event.Kind == device.Rejected, "only a rejection may make another identifier")
 		target.id = hop
 	}
+}
+
+// awaitBackoff lets time pass until a stale request is tried again, so that the new
+// identifier is known to be this attempt's.
+func (w *world) awaitBackoff(a *attempt, ids int) {
+	if a == nil || a.established || a.passive || a.id.Record().Last != scripted.Connect {
+		return
+	}
+	for range 200 {
+		if len(w.dev.IDs()) > ids || a.id.Record().Destroyed {
+			return
+		}
+		time.Sleep(10 * time.Millisecond)
+		synctest.Wait()
+	}
+	w.must(false, "a stale request was neither tried again nor ended")
 }
 
 func (w *world) strayEvent(e *endpoint) {
@@ -271,7 +294,7 @@ func (w *world) duplicateEvent(*endpoint) {
 func (w *world) failCall(*endpoint) {
 	call := pick(w, []scripted.Call{
 		scripted.CreateID, scripted.CreateQP, scripted.Listen, scripted.ResolveAddr, scripted.ResolveRoute, scripted.Connect,
-		scripted.Accept, scripted.Reject, scripted.Disconnect, scripted.PostSend, scripted.PostRecv,
+		scripted.Accept, scripted.Reject, scripted.Disconnect, scripted.PostSend, scripted.PostRecv, scripted.PostBind,
 	})
 	w.log("fail the next %s", call)
 	w.dev.FailNext(call, syscall.ENOMEM)
@@ -290,8 +313,8 @@ func (w *world) deviceEvent(*endpoint) {
 	if !w.chance(3) {
 		return
 	}
-	kind := pick(w, []device.EventKind{device.PortDown, device.PortDown, device.DeviceRemoval})
-	w.removed = w.removed || kind == device.DeviceRemoval
+	kind := pick(w, []device.EventKind{device.PortDown, device.PortDown, device.PortDown, device.DeviceRemoval, device.AddrChange})
+	w.removed = w.removed || kind != device.PortDown
 	for _, e := range w.endpoints {
 		if e.now != nil {
 			e.now.disturbed = true

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -29,7 +30,8 @@ var (
 // (timely, duplicated, late and lost) on virtual time, and checks the rules of the
 // life cycle after every step. Each step runs to quiescence, so a seed replays.
 //
-// The steps are in model_steps_test.go, and the rules in model_rules_test.go.
+// The steps are in model_steps_test.go, the rules in model_rules_test.go, and both for
+// RMRs in model_rmr_test.go.
 func TestModel(t *testing.T) {
 	seen := make(map[dat.EventNumber]int)
 	for seed := *firstSeed; seed < *firstSeed+*schedules && !t.Failed(); seed++ {
@@ -39,17 +41,19 @@ func TestModel(t *testing.T) {
 		for number := dat.Established; number <= dat.Unreachable; number++ {
 			require.Positive(t, seen[number], "no schedule led to %v", number)
 		}
+		require.Positive(t, seen[dat.RMRBindCompletion], "no schedule bound an RMR")
 		t.Logf("%d schedules: %v", *schedules, seen)
 	}
 }
 
 // world is one schedule's adapter, and what the model expects of it.
 type world struct {
-	t     *testing.T
-	seed  uint64
-	rand  *rand.Rand
-	trace []string
-	seen  map[dat.EventNumber]int
+	t      *testing.T
+	seed   uint64
+	rand   *rand.Rand
+	trace  []string
+	errors logBuffer // what the adapter logged
+	seen   map[dat.EventNumber]int
 
 	dev      *scripted.Device
 	timewait bool // the device has one
@@ -68,6 +72,7 @@ type world struct {
 	endpoints []*endpoint
 	listeners []*listener
 	requests  []request
+	rmrs      []*rmr
 }
 
 type endpoint struct {
@@ -82,6 +87,7 @@ type endpoint struct {
 type send struct {
 	cookie     dat.Cookie
 	suppressed bool
+	rmr        *rmr // of a bind
 }
 
 type attempt struct {
@@ -142,12 +148,12 @@ func runSchedule(t *testing.T, seed uint64, seen map[dat.EventNumber]int) {
 }
 
 func (w *world) open() {
-	w.dev = scripted.New(device.IWARP, 0)
-	if w.timewait = w.chance(2); w.timewait {
-		w.dev = scripted.New(infiniBand.transport, infiniBand.caps)
-	}
+	const windows = device.CapWindowType1 | device.CapWindowType2
+	kind := pick(w, []model{iWARP, infiniBand})
+	w.dev = scripted.New(kind.transport, kind.caps|windows)
+	w.timewait = kind.caps.Has(device.CapTimewait)
 	var err error
-	w.adapter, err = ia.OpenOn(w.dev, ia.Config{})
+	w.adapter, err = ia.OpenOn(w.dev, ia.Config{Logger: slog.New(slog.NewTextHandler(&w.errors, &slog.HandlerOptions{Level: slog.LevelError}))})
 	w.ok(err)
 	w.zone, err = w.adapter.NewPZ()
 	w.ok(err)
@@ -162,6 +168,7 @@ func (w *world) open() {
 		w.ok(err)
 	}
 	w.newEndpoint()
+	w.newRMR()
 }
 
 func (w *world) log(format string, args ...any) {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -12,9 +13,12 @@ import (
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
+	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/ia"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/device/scripted"
+	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/iacore"
 	"github.com/udapl/udapl/provider/openibcma"
 )
 
@@ -55,6 +59,8 @@ func TestEventOutcomes(t *testing.T) {
 		"link down":              {connected, device.Event{Kind: device.PortDown}, openibcma.EventLinkDown, dat.Disconnected},
 		"stale, once connected":  {connected, device.Event{Kind: device.Rejected, Reason: 10}, openibcma.EventBroken, dat.Broken},
 		"queue pair error":       {connected, device.Event{Kind: device.QPError}, openibcma.EventBroken, dat.Broken},
+		"moved address":          {connected, device.Event{Kind: device.AddrChange}, openibcma.EventBroken, dat.Broken},
+		"moved, accepting":       {accepting, device.Event{Kind: device.AddrChange}, openibcma.EventBroken, dat.AcceptCompletionError},
 		"removal":                {connected, device.Event{Kind: device.DeviceRemoval}, openibcma.EventBroken, dat.Broken},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -280,5 +286,132 @@ func TestTakenLocalPortIsTriedAgain(t *testing.T) {
 		}
 		require.ErrorIs(t, r.failure(dat.Broken), syscall.EADDRINUSE)
 		assert.Len(t, r.dev.IDs(), 9)
+	})
+}
+
+func TestStaleRequestIsTriedAgain(t *testing.T) {
+	stale := device.Event{Kind: device.Rejected, Reason: device.RejectStale}
+	onRig(t, func(t *testing.T, r *rig) {
+		connecting(r)
+		r.raise(carried(classPortInfo(5), elsewhere))
+		r.resolve()
+		first := r.id().Record()
+		r.raise(stale)
+		time.Sleep(10 * time.Millisecond)
+		r.quiet()
+		r.resolve()
+		again := r.id().Record()
+		assert.NotSame(t, first.QP, again.QP)
+		assert.Equal(t, first.Path, again.Path, "it goes where the redirect led")
+		assert.Equal(t, elsewhere, again.Remote)
+		r.raise(device.Event{Kind: device.Established})
+		r.next(dat.Established)
+	})
+	onRig(t, func(t *testing.T, r *rig) {
+		resolvingAddr(r)
+		for range 9 {
+			r.quiet()
+			r.resolve()
+			r.raise(stale)
+			time.Sleep(2 * time.Second)
+		}
+		require.ErrorContains(t, r.failure(dat.NonPeerRejected), "stale connection")
+		assert.Len(t, r.dev.IDs(), 9)
+	})
+}
+
+func TestRouteQueryThatFailsInTheBackgroundIsARouteError(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		resolvingRoute(r)
+		r.raise(device.Event{Kind: device.CallFailed, Err: syscall.EBUSY})
+		time.Sleep(time.Second)
+		r.quiet()
+		assert.Equal(t, 2, r.id().Record().RouteTries)
+		r.raise(device.Event{Kind: device.CallFailed, Err: syscall.EINVAL})
+		r.next(dat.Unreachable)
+	})
+}
+
+func TestMovedAddressIsToldToEveryone(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		requests, err := evd.New(r.adapter, evd.Config{})
+		require.NoError(t, err)
+		point, err := r.adapter.Listen(7, requests, ia.ListenOptions{})
+		require.NoError(t, err)
+		connected(r)
+		for _, id := range r.dev.IDs() {
+			id.Raise(device.Event{Kind: device.AddrChange})
+		}
+		require.ErrorContains(t, r.failure(dat.Broken), "open it again")
+		for events, source := range map[*evd.EVD]dat.Handle{requests: point, r.adapter.AsyncEVD(): r.adapter} {
+			told := takeAll(nil, events)
+			require.Len(t, told, 1)
+			assert.Equal(t, dat.AsyncIACatastrophic, told[0].Number)
+			assert.Equal(t, source, told[0].Source)
+			require.ErrorContains(t, told[0].Err, "moved to another port")
+		}
+
+		r.another()
+		resolvingAddr(r)
+		assert.Equal(t, "RDMA_CM_EVENT_ADDR_CHANGE", r.failure(dat.Broken).CMEvent)
+		_, err = r.adapter.Listen(8, requests, ia.ListenOptions{})
+		require.ErrorContains(t, err, "moved to another port")
+	})
+}
+
+func TestRNRTimerIsChecked(t *testing.T) {
+	options := func(timer time.Duration) ep.ConnectOptions {
+		return ep.ConnectOptions{Transport: dat.TransportOptions{RNRTimer: timer}}
+	}
+	for timer, code := range map[time.Duration]uint8{time.Nanosecond: 1, time.Millisecond: 14, 655360 * time.Microsecond: 0} {
+		onRig(t, func(t *testing.T, r *rig) {
+			r.establish(options(timer))
+			assert.Equal(t, code, r.id().Record().Param.RNRTimer)
+		})
+	}
+	onRig(t, func(t *testing.T, r *rig) {
+		for _, timer := range []time.Duration{-1, time.Second} {
+			require.ErrorIs(t, r.ep.Connect(peer.Addr(), 7, options(timer)), dat.ErrInvalidParameter)
+		}
+	})
+	onRigWith(t, iWARP, openibcma.Config{}, func(t *testing.T, r *rig) {
+		require.ErrorIs(t, r.ep.Connect(peer.Addr(), 7, options(time.Millisecond)), dat.ErrModelNotSupported)
+	})
+}
+
+func TestQueryReportsTheReadsThatThePeerGranted(t *testing.T) {
+	for granted, want := range map[uint8]int{0: dat.None, 3: 3, 100: 16} {
+		onRig(t, func(t *testing.T, r *rig) {
+			readsOut := func() int {
+				param, err := r.ep.Query()
+				require.NoError(t, err)
+				return param.MaxReadsOut
+			}
+			connecting(r)
+			r.raise(device.Event{Kind: device.Established, ReadsOut: granted})
+			assert.Equal(t, want, readsOut())
+			require.NoError(t, errors.Join(r.ep.Disconnect(dat.Abrupt), r.ep.Reset()))
+			assert.Equal(t, 16, readsOut(), "the next attempt asks afresh")
+		})
+	}
+}
+
+func TestRequestOutlivesAListenerThatKeepsIt(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		adapter, _ := handle.Inner[*iacore.Adapter](r.adapter)
+		adapter.KeepPending = true
+		point, err := r.adapter.Listen(7, r.events, ia.ListenOptions{})
+		require.NoError(t, err)
+		listener := r.id()
+		listener.Request(peer, nil) // for the adapter's Close to end
+		listener.Request(peer, nil)
+		synctest.Wait()
+		require.NoError(t, point.Close())
+		assert.True(t, listener.Record().Destroyed)
+
+		r.next(dat.ConnectionRequest)
+		require.NoError(t, r.ep.Accept(r.next(dat.ConnectionRequest).CR, ep.AcceptOptions{}))
+		r.raise(device.Event{Kind: device.Established})
+		r.next(dat.Established)
 	})
 }

@@ -34,6 +34,12 @@ func carried(info []byte, to netip.AddrPort) device.Event {
 	return device.Event{Kind: device.Rejected, Reason: device.RejectConsumer, PrivateData: append(data, byte(to.Port()>>8), byte(to.Port()))}
 }
 
+// byCM gives a rejection the CM's own reason for a redirect, and its information.
+func byCM(info []byte, event device.Event) device.Event {
+	event.Reason, event.RejectInfo = device.RejectPortCMRedirect, info
+	return event
+}
+
 var elsewhere = netip.MustParseAddrPort("192.0.2.3:4660")
 
 func TestRedirectIsFollowed(t *testing.T) {
@@ -48,6 +54,8 @@ func TestRedirectIsFollowed(t *testing.T) {
 		"reason 24":          {device.Event{Kind: device.Rejected, Reason: 24, RejectInfo: classPortInfo(5)}, path(5), peer},
 		"reason 24, no QP":   {device.Event{Kind: device.Rejected, Reason: 24, RejectInfo: classPortInfo(0)}, path(1), peer},
 		"reason 25":          {device.Event{Kind: device.Rejected, Reason: 25, RejectInfo: gid[:]}, device.Path{GID: gid, QP: 1}, peer},
+		"reason 24, both":    {byCM(classPortInfo(5), carried(classPortInfo(9), elsewhere)), path(5), elsewhere},
+		"reason 24, record":  {byCM(nil, carried(classPortInfo(5), elsewhere)), path(5), elsewhere},
 		"carried, with path": {carried(classPortInfo(5), elsewhere), path(5), elsewhere},
 		"carried":            {carried(make([]byte, 72), elsewhere), device.Path{}, elsewhere},
 	} {
@@ -89,6 +97,31 @@ func TestRedirectWireFormat(t *testing.T) {
 		require.ErrorIs(t, request.Redirect(dat.Redirect{Path: dat.Path{SL: 16}}), dat.ErrInvalidParameter)
 		require.NoError(t, request.Redirect(dat.Redirect{Addr: elsewhere.Addr(), Qualifier: 0x1234, Path: path}))
 		assert.Equal(t, carried(classPortInfo(5), elsewhere).PrivateData, r.id().Record().RejectData)
+		assert.Equal(t, classPortInfo(5), r.id().Record().RejectInfo)
+
+		_, request = r.request(ia.ListenOptions{})
+		require.NoError(t, request.Redirect(dat.Redirect{Qualifier: 9}))
+		assert.Nil(t, r.id().Record().RejectInfo, "with no path it is a plain rejection")
+	})
+}
+
+func TestListenerServesAnotherCMQueuePair(t *testing.T) {
+	for path, want := range map[dat.Path]device.Path{
+		{}:                                  {},
+		{QP: 1, QKey: device.CMQKey}:        {},
+		{QP: 5, QKey: 0x1234, PKey: 0x8003}: {QP: 5, QKey: 0x1234, PKey: 0x8003},
+		{PKey: 0x8003}:                      {QP: 1, PKey: 0x8003},
+	} {
+		onRig(t, func(t *testing.T, r *rig) {
+			listener, _ := r.request(ia.ListenOptions{Path: path})
+			assert.Equal(t, want, listener.Record().Path)
+		})
+	}
+	onRig(t, func(t *testing.T, r *rig) {
+		for _, path := range []dat.Path{{QP: 1 << 24}, {QP: 5, LID: 1}, {GID: gid}} {
+			_, err := r.adapter.Listen(7, r.events, ia.ListenOptions{Path: path})
+			require.ErrorIs(t, err, dat.ErrInvalidParameter)
+		}
 	})
 }
 

@@ -1,7 +1,10 @@
 package ia_test
 
 import (
+	"log/slog"
 	"net/netip"
+	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 
@@ -34,6 +37,25 @@ type rig struct {
 	memory  dat.Segment
 	events  *evd.EVD
 	ep      *ep.EP
+	log     logBuffer // all that the adapter logged
+}
+
+// logBuffer is a log that can be read while it is written.
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *logBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
 }
 
 func onRig(t *testing.T, test func(t *testing.T, r *rig)) {
@@ -55,11 +77,13 @@ func onRigWith(t *testing.T, m model, config openibcma.Config, test func(t *test
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, dev: scripted.New(m.transport, m.caps)}
 		var err error
-		r.adapter, err = ia.OpenOn(r.dev, ia.Config{Provider: openibcma.New(config)})
+		logger := slog.New(slog.NewJSONHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+		r.adapter, err = ia.OpenOn(r.dev, ia.Config{Provider: openibcma.New(config), Logger: logger})
 		require.NoError(t, err)
 		defer func() {
 			require.NoError(t, r.adapter.Close())
 			require.NoError(t, r.dev.Breaches())
+			require.NotContains(t, r.log.String(), "impossible")
 		}()
 		r.zone, err = r.adapter.NewPZ()
 		require.NoError(t, err)
@@ -72,6 +96,13 @@ func onRigWith(t *testing.T, m model, config openibcma.Config, test func(t *test
 		require.NoError(t, err)
 		test(t, r)
 	})
+}
+
+// another gives the rig a new endpoint, and leaves the former one as it is.
+func (r *rig) another() {
+	var err error
+	r.ep, err = ep.New(r.zone, ep.Config{EVD: r.events})
+	require.NoError(r.t, err)
 }
 
 // id returns the newest identifier.

@@ -64,6 +64,11 @@ func iwarpDisconnectsLag(c *conn, _ *input) bool {
 	return c.onIWARP() && c.m.disconnects.Load() != c.ending.disconnects && c.ending.flushWaits < maxFlushWaits
 }
 
+func refuseRequests(c *conn, _ *input) *input {
+	c.owner.Quiesce()
+	return nil
+}
+
 func beginDrain(c *conn, in *input) *input {
 	extendDrain(c, in)
 	return inspect(c, in)

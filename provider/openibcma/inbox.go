@@ -83,6 +83,9 @@ func (c *conn) serve() {
 			mu := c.lock()
 			c.deliver(in)
 			mu.Unlock()
+			if in.waiter != nil {
+				in.waiter.Done()
+			}
 		}
 		<-c.m.serving
 	}

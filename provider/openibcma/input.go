@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/bits"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -109,8 +110,9 @@ type input struct {
 	// Event is the device's, for an input that came from there. The others use its Err,
 	// and a rejectCall its PrivateData and RejectInfo.
 	device.Event
-	listener *listener   // of a connectRequest; nil if it has closed
-	timer    *time.Timer // the one that expired
+	listener *listener       // of a connectRequest; nil if it has closed
+	timer    *time.Timer     // the one that expired
+	waiter   *sync.WaitGroup // told of the delivery, if set
 
 	// What the matching row reports.
 	event  Event

@@ -118,13 +118,19 @@ func (m *manager) find(event *device.Event) *conn {
 	return m.byID[event.ID]
 }
 
-func (m *manager) broadcast(event device.Event) {
+// broadcast gives an event to every connection. The result counts those yet to have it.
+func (m *manager) broadcast(event device.Event) *sync.WaitGroup {
 	m.mu.Lock()
 	conns := slices.Collect(maps.Keys(m.conns))
 	m.mu.Unlock()
+	var deliveries sync.WaitGroup
+	deliveries.Add(len(conns))
 	for _, c := range conns {
-		c.post(fromEvent(event))
+		in := fromEvent(event)
+		in.waiter = &deliveries
+		c.post(in)
 	}
+	return &deliveries
 }
 
 // lose ends all that depends on a device that can serve no longer.
@@ -137,7 +143,7 @@ func (m *manager) lose(event device.Event, cause error) {
 	m.loss = &event
 	m.mu.Unlock()
 	m.log.Error("the device is gone", "device", m.attr.Name, "error", event.Err)
-	m.broadcast(event)
+	m.broadcast(event).Wait() // the adapter's event is the last
 	m.failListeners(event.Err)
 	m.async(event)
 }

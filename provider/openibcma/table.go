@@ -88,6 +88,7 @@ var table = []row{
 
 	// A graceful disconnect delivers what was posted, and then asks the peer.
 	{connected, gracefulCall, always, draining, beginDrain, none},
+	{stopped, gracefulCall, always, same, refuseRequests, none},
 	{delivering, workCompleted, always, same, extendDrain, none},
 	{delivering, drainExpired, peerIsTaking, same, extendDrain, none},
 	{draining, drainExpired, always, timewait, end, EventBroken},
@@ -124,7 +125,7 @@ var table = []row{
 	{abandoned | released, deviceLost, always, same, ignore, none},
 	{attempting | over, review, always, same, ignore, none},
 	{stopped | disconnecting, workFlushed, always, same, ignore, none},
-	{stopped | delivering | disconnecting, gracefulCall, always, same, ignore, none},
+	{delivering | disconnecting, gracefulCall, always, same, ignore, none},
 	{over, abruptCall | closeCall, always, same, ignore, none},
 }
 

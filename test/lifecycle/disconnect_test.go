@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"sync"
 	"testing"
 	"time"
 
@@ -13,6 +14,8 @@ import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
 	"github.com/udapl/udapl/evd"
+	"github.com/udapl/udapl/ia"
+	"github.com/udapl/udapl/provider/openibcma"
 	"github.com/udapl/udapl/test/internal/rig"
 )
 
@@ -66,6 +69,78 @@ func TestGracefulDisconnectDeliversWhatWasPosted(t *testing.T) {
 			require.NoError(t, client.Close())
 			assert.Equal(t, count, settles(t, server, count))
 			check()
+		}
+	})
+}
+
+func TestGracefulDisconnectWaitsForASlowReceiver(t *testing.T) {
+	// All of it takes longer than the limit, and is more than TCP's buffers hold.
+	const limit, messages, size = time.Second, 20, 2 << 20
+	rig.EachWith(t, withProvider(openibcma.Config{DrainTimeout: limit}), func(t *testing.T, h *rig.Host) {
+		if h.Kernel() && h.Attr.Transport == ia.IWARP {
+			t.Skip("the kernel's iWARP ends a connection whose message finds no receive")
+		}
+		client, server := h.Pair()
+		source, inbox := h.Data(size), server.Host.Zeros(size)
+		for range messages {
+			require.NoError(t, client.PostSend(1, dat.CompletionSuppress, source.All()))
+		}
+		require.NoError(t, client.Disconnect(dat.Graceful))
+		pace := time.Tick(limit / 10)
+		for range messages {
+			<-pace
+			server.Recv(1, inbox.All())
+			server.Done(dat.OpRecv, 1)
+		}
+		client.Disconnected()
+		server.Disconnected()
+	})
+}
+
+func TestGracefulDisconnectUnderThePeersTrafficIsNotBroken(t *testing.T) {
+	rig.Each(t, func(t *testing.T, h *rig.Host) {
+		for round := range 6 {
+			client, server := h.Pair()
+			leaver, sender := client, server
+			if round%2 == 1 {
+				leaver, sender = server, client
+			}
+			count, _ := load(t, sender, leaver, dat.CompletionDefault)
+			require.NoError(t, leaver.Disconnect(dat.Graceful))
+			settles(t, leaver, count)
+			settles(t, sender, count)
+		}
+	})
+}
+
+func TestManyGracefulDisconnectsAtOnce(t *testing.T) {
+	const connections = 100
+	rig.Each(t, func(t *testing.T, h *rig.Host) {
+		l := h.Peer().Listen(ia.ListenOptions{})
+		near, far := h.NewQueue(evd.Config{}), h.Peer().NewQueue(evd.Config{})
+		var clients []*rig.End
+		for range connections {
+			client, server := h.NewEnd(ep.Config{EVD: near.EVD}), h.Peer().NewEnd(ep.Config{EVD: far.EVD})
+			client.Recv(1)
+			server.Recv(1)
+			client.Dial(l, ep.ConnectOptions{})
+			require.NoError(t, server.Accept(l.Request(), ep.AcceptOptions{}))
+			clients = append(clients, client)
+		}
+		for range connections {
+			near.Expect(dat.Established)
+			far.Expect(dat.Established)
+		}
+		var callers sync.WaitGroup
+		for _, client := range clients {
+			callers.Go(func() { assert.NoError(t, client.Disconnect(dat.Graceful)) })
+		}
+		callers.Wait()
+		for range connections {
+			for _, side := range []rig.Queue{near, far} {
+				_, final := side.UntilFinal()
+				require.Equal(t, dat.Disconnected.String(), rig.Describe(final))
+			}
 		}
 	})
 }

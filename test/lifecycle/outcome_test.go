@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"syscall"
@@ -93,6 +94,15 @@ func TestNoListener(t *testing.T) {
 		} else {
 			require.ErrorContains(t, &cause, "reason 8, invalid service ID")
 		}
+	})
+}
+
+func TestTakenPortIsNamed(t *testing.T) {
+	rig.Each(t, func(t *testing.T, h *rig.Host) {
+		l := h.Listen(ia.ListenOptions{})
+		_, err := h.IA.Listen(l.Qualifier(), l.EVD, ia.ListenOptions{})
+		require.ErrorIs(t, err, dat.ErrQualifierInUse)
+		require.ErrorContains(t, err, fmt.Sprintf("port %d", l.Qualifier()))
 	})
 }
 

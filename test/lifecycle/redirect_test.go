@@ -44,6 +44,28 @@ func TestRedirectIsFollowed(t *testing.T) {
 	})
 }
 
+// hasOwnCM reports whether the adapter's InfiniBand CM is embedded, and so can use any path.
+func hasOwnCM(h *rig.Host) bool { return !h.Kernel() && h.Attr.Transport == ia.RoCE }
+
+func TestRedirectToAnotherCMQueuePair(t *testing.T) {
+	path := dat.Path{QP: 7, QKey: 0x1234, PKey: 0x8003}
+	rig.Each(t, func(t *testing.T, h *rig.Host) {
+		front := h.Peer().Listen(ia.ListenOptions{})
+		if !hasOwnCM(h) {
+			_, err := h.Peer().IA.Listen(dat.AnyQualifier, front.EVD, ia.ListenOptions{Path: path})
+			require.ErrorIs(t, err, dat.ErrModelNotSupported)
+			return
+		}
+		back := h.Peer().Listen(ia.ListenOptions{Path: path})
+		client, server := h.NewEnd(ep.Config{}), h.Peer().NewEnd(ep.Config{})
+		client.Dial(front, ep.ConnectOptions{})
+		require.NoError(t, front.Request().Redirect(dat.Redirect{Qualifier: back.Qualifier(), Path: path}))
+		server.Take(back.Request())
+		client.Expect(dat.Established)
+		client.Tell(server)
+	})
+}
+
 func TestRedirectKeepsTheDeadline(t *testing.T) {
 	rig.Each(t, func(t *testing.T, h *rig.Host) {
 		l, client := h.Peer().Listen(ia.ListenOptions{}), h.NewEnd(ep.Config{})
@@ -85,6 +107,9 @@ func TestRedirectThatIsNotFollowedSaysWhy(t *testing.T) {
 			{ep.ConnectOptions{}, dat.Path{LID: 7}, 1, "LID"},
 			{ep.ConnectOptions{}, dat.Path{PKey: 7}, 1, "P_?Key"},
 		} {
+			if hasOwnCM(h) && c.path != (dat.Path{}) {
+				continue // it honours every field
+			}
 			l, client := h.Peer().Listen(ia.ListenOptions{}), h.NewEnd(ep.Config{})
 			loop := dat.Redirect{Qualifier: l.Qualifier(), Path: c.path}
 			client.Dial(l, c.options)

@@ -31,6 +31,8 @@ const (
 	Disconnect   Call = "Disconnect"
 	PostSend     Call = "PostSend"
 	PostRecv     Call = "PostRecv"
+	PostBind     Call = "PostBind"
+	AllocWindow  Call = "AllocWindow"
 	Poll         Call = "Poll"
 )
 
@@ -49,7 +51,10 @@ type Device struct {
 	objects  []*object
 	ids      []*ID
 	srqs     []*srq
+	windows  []*window
 	qps      device.QPNum
+	keys     device.Key
+	metered  bool
 	breaches []error
 }
 
@@ -62,7 +67,7 @@ func New(transport device.Transport, caps device.Caps) *Device {
 		attr: device.Attr{
 			Name: "scripted", Transport: transport, Addr: Addr, Caps: caps,
 			MaxQP: plenty, MaxQPDepth: plenty, MaxSGE: 4, MaxReadSGE: 4, MaxReadsIn: 16, MaxReadsOut: 16,
-			MaxCQ: plenty, MaxPD: plenty, MaxMR: plenty, MaxSRQ: plenty, MaxSRQDepth: plenty, MaxSRQSGE: 4,
+			MaxCQ: plenty, MaxPD: plenty, MaxMR: plenty, MaxWindow: plenty, MaxSRQ: plenty, MaxSRQDepth: plenty, MaxSRQSGE: 4,
 			MaxMRSize: 1 << 40, MaxMessage: 1 << 31,
 			MaxConnectData: 56, MaxAcceptData: 196, MaxRejectData: 148,
 		},
@@ -116,6 +121,13 @@ func (d *Device) FailNext(call Call, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.failures[call] = err
+}
+
+// Meter makes each later queue pair a [device.MeteredQP], whose count [QP.Deliver] moves.
+func (d *Device) Meter() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.metered = true
 }
 
 // Raise queues an event, however untimely.

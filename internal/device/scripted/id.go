@@ -9,7 +9,7 @@ import (
 	"github.com/udapl/udapl/internal/device"
 )
 
-// ID is a [device.ID] that only records what it is asked.
+// ID is a [device.ID] and a [device.RedirectingID] that only records what it is asked.
 type ID struct {
 	object
 	record Record
@@ -23,11 +23,12 @@ type Record struct {
 	Local, Remote         netip.AddrPort
 	AddrTries, RouteTries int
 	Timeout               time.Duration // of the latest try
-	Path                  device.Path
+	Path                  device.Path   // of ResolveRoute or ListenVia
 	TOS                   uint8
 	QP                    *QP
 	Param                 device.ConnParam
 	RejectData            []byte
+	RejectInfo            []byte // of a Redirect
 	Notified              bool
 	Disconnects           int
 	// SendsAtDisconnect is how many sends had not completed at the first Disconnect.
@@ -98,6 +99,14 @@ func (id *ID) Listen(port uint16, _ int) error {
 	return id.step(Listen, func(r *Record) { r.Local = netip.AddrPortFrom(Addr, cmp.Or(port, id.freePort())) })
 }
 
+// ListenVia implements [device.RedirectingID].
+func (id *ID) ListenVia(via device.Path, port uint16, backlog int) error {
+	if err := id.Listen(port, backlog); err != nil {
+		return err
+	}
+	return id.step(Listen, func(r *Record) { r.Path = via })
+}
+
 func (id *ID) freePort() uint16 { return uint16(40000 + slices.Index(id.dev.ids, id)) }
 
 // ResolveAddr implements [device.ID].
@@ -118,12 +127,12 @@ func (id *ID) ResolveRoute(via device.Path, tos uint8, timeout time.Duration) er
 
 // Connect implements [device.ID].
 func (id *ID) Connect(qp device.QP, param device.ConnParam) error {
-	return id.join(Connect, qp.(*QP), param)
+	return id.join(Connect, unmetered(qp), param)
 }
 
 // Accept implements [device.ID].
 func (id *ID) Accept(qp device.QP, param device.ConnParam) error {
-	return id.join(Accept, qp.(*QP), param)
+	return id.join(Accept, unmetered(qp), param)
 }
 
 func (id *ID) join(call Call, qp *QP, param device.ConnParam) error {
@@ -137,12 +146,15 @@ func (id *ID) join(call Call, qp *QP, param device.ConnParam) error {
 }
 
 // Reject implements [device.ID].
-func (id *ID) Reject(privateData []byte) error {
+func (id *ID) Reject(privateData []byte) error { return id.Redirect(nil, privateData) }
+
+// Redirect implements [device.RedirectingID].
+func (id *ID) Redirect(classPortInfo, privateData []byte) error {
 	return id.step(Reject, func(r *Record) {
 		if r.QP != nil {
 			id.dev.breach("Reject after Accept")
 		}
-		r.RejectData = slices.Clone(privateData)
+		r.RejectInfo, r.RejectData = slices.Clone(classPortInfo), slices.Clone(privateData)
 	})
 }
 
@@ -153,7 +165,8 @@ func (id *ID) Notify() error { return id.use("Notify", func() { id.record.Notifi
 func (id *ID) Disconnect() error {
 	_ = id.use("disconnect", func() { // no failure is ever due under this name
 		r := &id.record
-		if r.Disconnects++; r.Disconnects == 1 && r.QP != nil {
+		r.Disconnects++
+		if r.Disconnects == 1 && r.QP != nil {
 			r.SendsAtDisconnect = len(r.QP.sends)
 		}
 	})

@@ -1,7 +1,6 @@
 package scripted
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/udapl/udapl/internal/device"
@@ -12,25 +11,62 @@ import (
 // it takes its unpolled completions with it when it is destroyed.
 type QP struct {
 	object
-	num     device.QPNum
-	config  device.QPConfig
-	id      *ID
-	stopped bool
-	sends   []device.SendWR
-	recvs   []device.RecvWR
+	num       device.QPNum
+	config    device.QPConfig
+	id        *ID
+	stopped   bool
+	sends     []device.SendWR
+	recvs     []device.RecvWR
+	binds     map[device.WRID]bind // those among sends
+	delivered uint64
+	stall     chan struct{} // SetError waits for it, if set
+}
+
+// meteredQP is a QP that is also a [device.MeteredQP].
+type meteredQP struct{ *QP }
+
+func (qp meteredQP) Delivered() uint64 {
+	var delivered uint64
+	_ = qp.use("Delivered", func() { delivered = qp.delivered }) // no failure is ever due under this name
+	return delivered
+}
+
+func unmetered(qp device.QP) *QP {
+	if metered, ok := qp.(meteredQP); ok {
+		return metered.QP
+	}
+	return qp.(*QP)
 }
 
 func (p *pd) CreateQP(config device.QPConfig) (device.QP, error) {
-	qp := &QP{config: config}
+	qp := &QP{config: config, binds: make(map[device.WRID]bind)}
+	var made device.QP
 	err := p.use(CreateQP, func() {
+		made = qp
+		if p.dev.metered {
+			made = meteredQP{qp}
+		}
 		p.dev.qps++
 		qp.num = p.dev.qps
 		p.dev.track(&qp.object, "queue pair")
 	})
-	if err != nil {
-		return nil, err
-	}
-	return qp, nil
+	return made, err
+}
+
+// Deliver has the peer take a little more, without completing anything.
+func (qp *QP) Deliver() {
+	qp.dev.mu.Lock()
+	defer qp.dev.mu.Unlock()
+	qp.delivered++
+}
+
+// Stall has SetError wait until resume is called, as a slow adapter's does.
+func (qp *QP) Stall() (resume func()) {
+	qp.dev.mu.Lock()
+	defer qp.dev.mu.Unlock()
+	stall := make(chan struct{})
+	qp.stall = stall
+	return func() { close(stall) }
 }
 
 // Sends returns the requests that have not completed.
@@ -57,6 +93,9 @@ func (qp *QP) CompleteSend(status device.Status) bool {
 	}
 	wr := qp.sends[0]
 	qp.sends = qp.sends[1:]
+	if status == device.StatusSuccess {
+		qp.applyToWindows(wr)
+	}
 	if status != device.StatusSuccess || wr.Flags&device.SendSignaled != 0 {
 		qp.config.SendCQ.(*cq).add(device.Completion{ID: wr.ID, QP: qp.num, Status: status})
 	}
@@ -88,28 +127,38 @@ func (qp *QP) Inline() int { return qp.config.Inline }
 // PostSend implements [device.QP].
 func (qp *QP) PostSend(wrs []device.SendWR, _ []device.SGE) (n int, err error) {
 	err = qp.use(PostSend, func() {
-		if qp.sends, n = append(qp.sends, wrs...), len(wrs); len(qp.sends) > qp.config.SendDepth || qp.id == nil {
-			qp.dev.breach("a send beyond the queue's depth, or before a connection")
-		}
+		qp.addSends(wrs...)
+		n = len(wrs)
 	})
 	return n, err
+}
+
+func (qp *QP) addSends(wrs ...device.SendWR) {
+	qp.sends = append(qp.sends, wrs...)
+	if len(qp.sends) > qp.config.SendDepth || qp.id == nil {
+		qp.dev.breach("a send beyond the queue's depth, or before a connection")
+	}
 }
 
 // PostRecv implements [device.QP].
 func (qp *QP) PostRecv(wrs []device.RecvWR, _ []device.SGE) (n int, err error) {
 	err = qp.use(PostRecv, func() {
-		if qp.recvs, n = append(qp.recvs, wrs...), len(wrs); len(qp.recvs) > qp.config.RecvDepth {
+		qp.recvs, n = append(qp.recvs, wrs...), len(wrs)
+		if len(qp.recvs) > qp.config.RecvDepth {
 			qp.dev.breach("a receive beyond the queue's depth")
 		}
 	})
 	return n, err
 }
 
-// PostBind implements [device.QP].
-func (*QP) PostBind(device.BindWR) (device.Key, error) { return 0, errors.ErrUnsupported }
-
 // SetError implements [device.QP].
 func (qp *QP) SetError() error {
+	qp.dev.mu.Lock()
+	stall := qp.stall
+	qp.dev.mu.Unlock()
+	if stall != nil {
+		<-stall
+	}
 	return qp.use("SetError", func() {
 		if id := qp.id; id != nil && !id.freed && id.record.Disconnects == 0 {
 			qp.dev.breach("the queue pair stopped before the peer was told")
@@ -121,8 +170,12 @@ func (qp *QP) SetError() error {
 // Destroy implements [device.QP].
 func (qp *QP) Destroy() error {
 	return qp.use("Destroy", func() {
-		if qp.freed = true; !qp.stopped {
+		qp.freed = true
+		if !qp.stopped {
 			qp.dev.breach("a queue pair was destroyed without SetError")
+		}
+		if qp.dev.anyWindow(func(w *window) bool { return w.qp == qp }) {
+			qp.dev.breach("a queue pair was destroyed with a window bound to it")
 		}
 		for _, c := range []*cq{qp.config.SendCQ.(*cq), qp.config.RecvCQ.(*cq)} {
 			if c.freed {

@@ -19,8 +19,6 @@ func (d *Device) AllocPD() (device.PD, error) {
 
 func (p *pd) Dealloc() error { return p.free() }
 
-func (*pd) AllocWindow(device.WindowType) (device.Window, error) { return nil, errors.ErrUnsupported }
-
 // mr has no bytes: the device moves none.
 type mr struct{ object }
 
@@ -29,10 +27,18 @@ func (p *pd) Register([]byte, device.Access) (device.MR, error) {
 	return m, p.use("Register", func() { p.dev.track(&m.object, "memory region") })
 }
 
-func (*mr) Addr() uint64        { return 1 << 12 }
-func (*mr) LKey() device.Key    { return 1 }
-func (*mr) RKey() device.Key    { return 2 }
-func (m *mr) Deregister() error { return m.free() }
+func (*mr) Addr() uint64     { return 1 << 12 }
+func (*mr) LKey() device.Key { return 1 }
+func (*mr) RKey() device.Key { return 2 }
+
+func (m *mr) Deregister() error {
+	return m.use("Deregister", func() {
+		m.freed = true
+		if m.dev.anyWindow(func(w *window) bool { return w.region == m }) {
+			m.dev.breach("a region was deregistered with a window bound to it")
+		}
+	})
+}
 
 type cq struct {
 	object
