@@ -18,17 +18,21 @@ import (
 func TestModelCatchesBrokenRules(t *testing.T) {
 	const provider = "../provider/openibcma/"
 	for _, m := range []struct{ name, file, old, broken, complaint string }{
-		{"error state before the request", provider + "conn.go", `c.m.note("disconnecting", c.id.Disconnect())`, ``, "stopped before the peer was told"},
-		{"no bound on the answer", provider + "live.go", `c.deadline.set(c, c.m.config.DisconnectTimeout, done)`, `c.deadline.stop()`, "never ended"},
-		{"graceful does not drain", provider + "live.go", `case outstanding == 0:`, `case outstanding >= 0:`, "overtook a posted send"},
+		{"error state before the request", provider + "outcome.go", `answerPeer(c, in)`, ``, "stopped before the peer was told"},
+		{"no bound on the answer", provider + "timers.go", `{"answer", disconnecting,`, `{"answer", 0,`, "never ended"},
+		{"graceful does not drain", provider + "disconnect.go", `case traffic.Outstanding == 0:`, `case traffic.Outstanding >= 0:`, "overtook a posted send"},
+		{"timewait skipped", provider + "outcome.go", `if !c.m.attr.Caps.Has(device.CapTimewait)`, `if true || !c.m.attr.Caps.Has(device.CapTimewait)`, "no TIMEWAIT_EXIT"},
+		{"TIMEWAIT_EXIT ignored", provider + "table.go", `{timewait, timewaitExit | `, `{timewait, `, "outlasted its end"},
+		{"TIMEWAIT_EXIT in any phase", provider + "table.go", `{timewait, timewaitExit | `, `{timewait | connected, timewaitExit | `, "before the connection did"},
+		{"released twice", provider + "table.go", `{over, abruptCall | closeCall, always, same, ignore,`, `{over, abruptCall | closeCall, always, released, release,`, "close of closed channel"},
+		{"a missing row", provider + "table.go", `{dialing | abandoned | over, rejected | disconnected,`, `{abandoned | over, rejected | disconnected,`, "calls impossible"},
+		{"queued requests leak", provider + "listener.go", `r.conn.step(rejection(nil, nil))`, ``, "identifier"},
+		{"a failed bind stands", "window.go", "if !ok {\n", "if false {\n", "a bind that failed"},
+		{"a replaced binding holds its region", "window.go", `previous.release()`, ``, "still held its region"},
+		{"windows outlive their queue pair", "../ep/attempt.go", `l.RevokeAll()`, ``, "outlived the connection"},
 		{"two final events", "../ep/attempt.go", `e.report(e.setup.connectionEVD, final)`, `for range 2 { e.report(e.setup.connectionEVD, final) }`, "after the final one"},
 		{"no flush", "../ep/attempt.go", `a.dropQP(flushWork)`, `a.dropQP(keepWork)`, "no completion before the final event"},
 		{"completion before Established", "../ep/queue.go", `q.gated, q.held, q.failed = true,`, `q.gated, q.held, q.failed = false,`, "before Established"},
-		{"timewait skipped", provider + "conn.go", `if wasLive && c.m.attr.Caps.Has(device.CapTimewait)`, `if false && c.m.attr.Caps.Has(device.CapTimewait)`, "no TIMEWAIT_EXIT"},
-		{"TIMEWAIT_EXIT ignored", provider + "live.go", `case device.TimewaitExit, device.DeviceRemoval:`, `case device.DeviceRemoval:`, "outlasted its end"},
-		{"TIMEWAIT_EXIT in any phase", provider + "conn.go", `case c.phase == timewait:`, `case c.phase == timewait || in.Kind == device.TimewaitExit:`, "before the connection did"},
-		{"released twice", provider + "conn.go", "if c.phase == released {\n\t\treturn\n\t}", ``, "close of closed channel"},
-		{"queued requests leak", provider + "listener.go", `r.conn.refuse(nil)`, ``, "identifier"},
 		{"events after Close", "../ep/ep.go", `e.purge(e.setup.dispatchers())`, ``, "came after Close"},
 	} {
 		t.Run(m.name, func(t *testing.T) {

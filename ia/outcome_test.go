@@ -277,15 +277,25 @@ func TestFullBacklogRefuses(t *testing.T) {
 }
 
 func TestTakenLocalPortIsTriedAgain(t *testing.T) {
+	for _, errno := range []syscall.Errno{syscall.EADDRINUSE, syscall.EADDRNOTAVAIL} {
+		onRig(t, func(t *testing.T, r *rig) {
+			resolvingAddr(r)
+			for range 9 {
+				r.quiet()
+				r.resolve()
+				r.raise(device.Event{Kind: device.CallFailed, Err: errno})
+			}
+			require.ErrorIs(t, r.failure(dat.Broken), errno)
+			assert.Len(t, r.dev.IDs(), 9)
+		})
+	}
+}
+
+func TestAcceptThatFindsThePeerGoneIsNoLocalFailure(t *testing.T) {
 	onRig(t, func(t *testing.T, r *rig) {
-		resolvingAddr(r)
-		for range 9 {
-			r.quiet()
-			r.resolve()
-			r.raise(device.Event{Kind: device.CallFailed, Err: syscall.EADDRINUSE})
-		}
-		require.ErrorIs(t, r.failure(dat.Broken), syscall.EADDRINUSE)
-		assert.Len(t, r.dev.IDs(), 9)
+		r.dev.FailNext(scripted.Accept, syscall.ECONNRESET)
+		accepting(r)
+		assert.Equal(t, openibcma.EventRejected, r.failure(dat.AcceptCompletionError).Event)
 	})
 }
 

@@ -96,7 +96,8 @@ func sendRequest(c *conn, _ *input) *input {
 }
 
 // localPortTaken can hold on iWARP, which shares its ports with TCP, while the CM picks one
-// without asking TCP. Another identifier gets another port.
+// without asking TCP: it may be in use, or in TIME_WAIT towards this very peer. Another
+// identifier gets another port.
 func localPortTaken(c *conn, in *input) bool {
 	return addrInUse(c, in) && c.dial.redials < maxRedials
 }

@@ -166,7 +166,7 @@ var (
 	timedOut  = status(syscall.ETIMEDOUT)
 	refused   = status(syscall.ECONNREFUSED, syscall.ECONNRESET)
 	noRoute   = status(syscall.ENETUNREACH, syscall.EHOSTUNREACH, syscall.ENETDOWN, syscall.EHOSTDOWN)
-	addrInUse = status(syscall.EADDRINUSE)
+	addrInUse = status(syscall.EADDRINUSE, syscall.EADDRNOTAVAIL)
 	// busy is how a route query says that it could not be made just now.
 	busy = status(syscall.EBUSY, syscall.EAGAIN, syscall.ENOMEM, syscall.ENOBUFS)
 )

@@ -64,6 +64,7 @@ var table = []row{
 	{accepted, disconnected, dataArrived, connected, establishFirst, EventRequestAcked},
 	{accepted, disconnected, always, released, fail, EventBroken},
 	{accepted, rejected, always, released, fail, EventRejected},
+	{accepted, callFailed, refused, released, fail, EventRejected},
 	{accepted, unreachable | connectError | callFailed, timedOut, released, fail, EventTimeout},
 	{accepted, unreachable | connectError, always, released, fail, EventUnreachable},
 
