@@ -24,7 +24,7 @@ func TestTermsCross(t *testing.T) {
 		assert.Equal(n.t, netip.AddrPortFrom(a.addr, 1000), passive.request.From)
 		data := append([]byte{1, 2, 3}, make([]byte, MaxConnectData-3)...)
 		assert.Equal(n.t, Terms{QP: 10, PSN: 100, ReadsIn: 1, ReadsOut: 2, PrivateData: data}, passive.request.Terms)
-		assert.Equal(n.t, Route{MTU: MTU4096, PKey: DefaultPKey, TrafficClass: 8, AckTimeout: 17}, passive.request.Route)
+		assert.Equal(n.t, Route{MTU: MTU4096, PKey: device.DefaultPKey, TrafficClass: 8, AckTimeout: 17}, passive.request.Route)
 
 		reply := Terms{QP: 20, PSN: 200, ReadsIn: 2, ReadsOut: 1, RNRRetries: 7, SRQ: true, PrivateData: make([]byte, MaxAcceptData+1)}
 		require.ErrorIs(n.t, passive.Accept(reply), syscall.EINVAL)
@@ -253,13 +253,13 @@ func TestListenRefuses(t *testing.T) {
 
 // usualFrom is a peer's connection manager, as a datagram from it looks.
 func usualFrom(gid GID) Address {
-	return Address{GID: gid, QP: device.CMQueuePair, QKey: device.CMQKey, PKey: DefaultPKey}
+	return Address{GID: gid, QP: device.CMQueuePair, QKey: device.CMQKey, PKey: device.DefaultPKey}
 }
 
 func validRequest(a, b *host, id commID) *message {
 	return &message{
 		kind: req, localID: id, serviceID: serviceID(testPort), localGID: a.config.GID, remoteGID: b.config.GID,
-		route: Route{MTU: MTU256, PKey: DefaultPKey},
+		route: Route{MTU: MTU256, PKey: device.DefaultPKey},
 		Terms: Terms{QP: device.QPNum(id), PrivateData: withIPHeader(netip.AddrPortFrom(a.addr, 1), b.addr, nil)},
 	}
 }

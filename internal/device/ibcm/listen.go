@@ -23,7 +23,7 @@ type Endpoint struct {
 }
 
 func (e Endpoint) withDefaults() Endpoint {
-	return Endpoint{cmp.Or(e.QP, device.CMQueuePair), cmp.Or(e.QKey, device.CMQKey), cmp.Or(e.PKey, DefaultPKey)}
+	return Endpoint{cmp.Or(e.QP, device.CMQueuePair), cmp.Or(e.QKey, device.CMQKey), cmp.Or(e.PKey, device.DefaultPKey)}
 }
 
 func (e Endpoint) takes(in received) bool {
@@ -46,6 +46,7 @@ type service struct {
 // Request is a peer's REQ.
 type Request struct {
 	Conn *Conn
+	Port uint16
 	// From is the address that the peer gave for itself, and Peer the one that it sent from.
 	From  netip.AddrPort
 	Peer  Address
@@ -179,7 +180,7 @@ func (m *Manager) receiveRequest(in received) {
 		c := &Conn{m: m, local: l.at, peer: in.replyAddress(), remoteID: in.localID, tid: in.tid, passive: true}
 		c.route, c.route.PKey = in.route, l.at.PKey
 		c.peer.PKey, c.peer.SL, c.peer.TrafficClass = l.at.PKey, in.route.SL, in.route.TrafficClass
-		request := Request{Conn: c, From: from, Peer: c.peer, Terms: in.Terms, Route: c.route}
+		request := Request{Conn: c, Port: port, From: from, Peer: c.peer, Terms: in.Terms, Route: c.route}
 		request.Terms.PrivateData = data
 		c.handler = l.admit(request)
 		if c.handler != nil {

@@ -16,9 +16,6 @@ import (
 	"github.com/udapl/udapl/internal/device"
 )
 
-// DefaultPKey is full membership of the default partition.
-const DefaultPKey = 0xffff
-
 // fullMember is the bit of a P_Key that is not the partition's number.
 const fullMember = 0x8000
 

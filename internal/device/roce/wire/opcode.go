@@ -1,6 +1,10 @@
 package wire
 
-import "time"
+import (
+	"time"
+
+	"github.com/udapl/udapl/internal/device"
+)
 
 // Opcode is the first byte of a packet.
 type Opcode uint8
@@ -140,16 +144,5 @@ func (s Syndrome) IsACK() bool { return s&^syndromeValue == 0 }
 // IsRNR reports whether s says that no receive was posted.
 func (s Syndrome) IsRNR() bool { return s&^syndromeValue == RNRNAK }
 
-// RNRDelay returns how long an RNR NAK asks the requester to wait. The codes from 2
-// go 20, 30, 40, 60, 80, 120 µs and so on, and 0 comes after 31.
-func (s Syndrome) RNRDelay() time.Duration {
-	const unit = 10 * time.Microsecond
-	code := int(s & syndromeValue)
-	switch code {
-	case 0:
-		code = 32
-	case 1:
-		return unit
-	}
-	return time.Duration(2+code%2) * unit << (code/2 - 1)
-}
+// RNRDelay returns how long an RNR NAK asks the requester to wait.
+func (s Syndrome) RNRDelay() time.Duration { return device.RNRDelay(uint8(s & syndromeValue)) }

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -76,12 +75,6 @@ func TestPSNWraps(t *testing.T) {
 	assert.Equal(t, PSN(0xffffff), PSN(0).Add(-1))
 	assert.Equal(t, 2, PSN(1).Sub(0xffffff))
 	assert.Equal(t, -2, PSN(0xffffff).Sub(1))
-}
-
-func TestRNRDelay(t *testing.T) {
-	for code, microseconds := range map[Syndrome]time.Duration{0: 655360, 1: 10, 2: 20, 3: 30, 5: 60, 12: 640, 13: 960, 31: 491520} {
-		assert.Equal(t, microseconds*time.Microsecond, (RNRNAK | code).RNRDelay(), "code %d", code)
-	}
 }
 
 // plainICRC is the CRC as the specification words it, over whole headers.
