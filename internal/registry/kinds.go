@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/device/roce"
 	"github.com/udapl/udapl/internal/device/soft"
 	"github.com/udapl/udapl/internal/device/verbs"
 )
@@ -13,6 +14,7 @@ import (
 // order, except that a reserved name is matched before anything else.
 var kinds = []kind{
 	hardware{},
+	embedded{name: "roce", summary: "embedded RoCEv2 over UDP", needsAddr: true, check: roce.Check, openAt: openRoCE},
 	embedded{name: nameSoft, summary: "embedded iWARP over TCP", reserved: true, openAt: openSoft},
 }
 
@@ -41,4 +43,8 @@ func openSoft(addr netip.Addr, settings Settings) (device.Device, error) {
 	config := settings.Soft
 	config.Addr, config.Logger = addr, settings.Logger
 	return soft.Open(config)
+}
+
+func openRoCE(addr netip.Addr, settings Settings) (device.Device, error) {
+	return roce.Open(roce.Config{Addr: addr, Logger: settings.Logger})
 }

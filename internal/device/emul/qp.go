@@ -100,6 +100,9 @@ func (q *QP) Attach(c Conn, claim func() error) error {
 // Poller is the poller whose waiters expect q's completions, and so should watch its input.
 func (q *QP) Poller() *Poller { return q.poller }
 
+// UsesSRQ reports whether q's receives come from a shared queue.
+func (q *QP) UsesSRQ() bool { return q.shared }
+
 // Num implements [device.QP]. It is not for the wire: it may need all 32 bits.
 func (q *QP) Num() device.QPNum { return q.num }
 

@@ -38,14 +38,20 @@ type adapter struct {
 	closed bool
 }
 
-// Available says why the device cannot be opened, if so.
-func Available() error { return nil }
+// Check says why the device cannot be opened on an address, if that is known. It leaves
+// the port alone, since taking it for a moment could fail another process's Open.
+func Check(addr netip.Addr) error {
+	if !isUnicast(addr) {
+		return fmt.Errorf("RoCE needs one unicast address of this machine, as in roce:127.0.0.1: %w", syscall.EADDRNOTAVAIL)
+	}
+	return nil
+}
 
 // Open makes a device, and takes UDP port 4791 of its address unless this process has it.
 func Open(config Config) (device.Device, error) {
 	addr := config.Addr.Unmap()
-	if !isUnicast(addr) {
-		return nil, fmt.Errorf("RoCE needs one unicast address of this machine, as in roce:127.0.0.1: %w", syscall.EADDRNOTAVAIL)
+	if err := Check(addr); err != nil {
+		return nil, err
 	}
 	p, err := acquirePort(addr)
 	if err != nil {
