@@ -58,13 +58,6 @@ type SoftConfig struct {
 	MaxHandshakes int
 }
 
-func (s SoftConfig) device() soft.Config {
-	return soft.Config{
-		NoCRC: s.NoCRC, ReceiveWait: s.ReceiveWait, PeerTimeout: s.PeerTimeout,
-		HandshakeTimeout: s.HandshakeTimeout, MaxHandshakes: s.MaxHandshakes,
-	}
-}
-
 // Open opens the adapter with the given name. It tries these in order:
 //
 //   - "auto": a real RDMA device if one is usable, else "soft". [IA.Name] says which;
@@ -86,7 +79,7 @@ func Open(name string, config Config) (*IA, error) {
 	if err != nil {
 		return nil, openError(err)
 	}
-	dev, err := target.Open(registry.Settings{Logger: config.Logger, Soft: config.Soft.device()})
+	dev, err := target.Open(registry.Settings{Logger: config.Logger, Soft: soft.Settings(config.Soft)})
 	if err != nil {
 		return nil, openError(err)
 	}
@@ -107,8 +100,8 @@ func openError(cause error) error {
 
 // resolve returns c with its defaults filled in.
 func (c Config) resolve() (Config, error) {
-	if s := c.Soft; s.ReceiveWait < 0 || s.PeerTimeout < 0 || s.HandshakeTimeout < 0 || s.MaxHandshakes < 0 {
-		return c, errors.New("a setting in Config.Soft is negative; use 0 for its default")
+	if err := soft.Settings(c.Soft).Validate(); err != nil {
+		return c, fmt.Errorf("Config.Soft.%w", err)
 	}
 	if c.AsyncLength < 0 || c.AsyncLength > evd.MaxLength {
 		return c, fmt.Errorf("Config.AsyncLength is %d; use 1 to %d, or 0 for the default", c.AsyncLength, evd.MaxLength)

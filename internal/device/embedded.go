@@ -14,7 +14,8 @@ type Embedded interface {
 // AcknowledgedQP is a [QP] whose sends and writes complete before the peer has them,
 // and which can tell when it does.
 type AcknowledgedQP interface {
-	// Unacknowledged counts the bytes that have left the send queue, and that the
-	// peer's machine is known to lack. Any goroutine may call it.
-	Unacknowledged() int
+	// Unacknowledged counts the bytes that have left the send queue, and that the peer's
+	// machine lacks. That is not known on every system, nor once the connection has
+	// gone. Any goroutine may call it.
+	Unacknowledged() (bytes int, known bool)
 }

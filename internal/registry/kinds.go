@@ -32,7 +32,7 @@ type kind interface {
 // Settings is what a device is opened with. Each kind takes the part that it needs.
 type Settings struct {
 	Logger *slog.Logger
-	Soft   soft.Config
+	Soft   soft.Settings
 }
 
 func (hardware) open(addr netip.Addr, settings Settings) (device.Device, error) {
@@ -40,9 +40,7 @@ func (hardware) open(addr netip.Addr, settings Settings) (device.Device, error) 
 }
 
 func openSoft(addr netip.Addr, settings Settings) (device.Device, error) {
-	config := settings.Soft
-	config.Addr, config.Logger = addr, settings.Logger
-	return soft.Open(config)
+	return soft.Open(soft.Config{Addr: addr, Logger: settings.Logger, Settings: settings.Soft})
 }
 
 func openRoCE(addr netip.Addr, settings Settings) (device.Device, error) {

@@ -46,6 +46,7 @@ type Device struct {
 	lastQP        atomic.Uint32
 	receiveWaits  atomic.Uint64
 	realAddresses atomic.Bool
+	memoryPolling atomic.Bool
 
 	mu   sync.Mutex
 	load map[*Poller]int // completion queues served
@@ -84,6 +85,7 @@ func (d *Device) UseRealAddresses() { d.realAddresses.Store(true) }
 
 // ExpectMemoryPolling implements [device.Embedded].
 func (d *Device) ExpectMemoryPolling() {
+	d.memoryPolling.Store(true)
 	for _, p := range d.pollers {
 		p.writes.watched.Store(true)
 	}

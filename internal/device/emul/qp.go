@@ -143,14 +143,14 @@ func (q *QP) Delivered() uint64 {
 	return 0
 }
 
-// Unacknowledged implements [device.AcknowledgedQP]. It is 0 unless the Conn has that method too.
-func (q *QP) Unacknowledged() int {
+// Unacknowledged implements [device.AcknowledgedQP]. It is unknown unless the Conn has that method too.
+func (q *QP) Unacknowledged() (bytes int, known bool) {
 	if c := q.conn.Load(); c != nil {
 		if wire, ok := (*c).(device.AcknowledgedQP); ok {
 			return wire.Unacknowledged()
 		}
 	}
-	return 0
+	return 0, false
 }
 
 // Counts implements [device.Counter], with the Conn's counts if it has that method too.

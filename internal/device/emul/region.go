@@ -14,7 +14,8 @@ func (*domain) Dealloc() error { return nil }
 // region is registered memory.
 type region struct {
 	grant
-	buf []byte // guarded by the useCount
+	buf    []byte // guarded by the useCount
+	polled bool   // a program may spin on it
 }
 
 func (pd *domain) Register(buf []byte, access device.Access) (device.MR, error) {
@@ -27,7 +28,7 @@ func (pd *domain) Register(buf []byte, access device.Access) (device.MR, error) 
 		const pageSize, addressBits = 1 << 12, 1<<47 - 1
 		addr = random()&addressBits&^(pageSize-1) + pageSize + addr%AtomicSize
 	}
-	r := &region{buf: buf}
+	r := &region{buf: buf, polled: pd.dev.memoryPolling.Load()}
 	r.grant = grant{access: access, addr: addr, length: uint64(len(buf)), pd: pd, region: r}
 	r.validate()
 	pd.dev.keys.add(&r.grant)

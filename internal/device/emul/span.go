@@ -3,6 +3,7 @@ package emul
 import (
 	"fmt"
 	"runtime/debug"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -27,11 +28,37 @@ func (s Span) Release() { s.grant.release() }
 
 // CopyIn fills the span from src, which is at least as long, and releases it. It
 // reports whether every page could be written.
-func (s Span) CopyIn(src []byte) bool {
-	ok := guardedCopy(s.Bytes, src, s.oneSided)
+func (s Span) CopyIn(src []byte) (ok bool) {
+	if s.grant.region.polled {
+		ok = Guard(func() { copyInOrder(s.Bytes, src) })
+	} else {
+		ok = guardedCopy(s.Bytes, src, s.oneSided)
+	}
 	s.grant.release()
 	return ok
 }
+
+// copyInOrder stores the end of dst last and only once, for a program that spins on it and
+// then resets it. The built-in copy may store in any order, and some bytes twice.
+func copyInOrder(dst, src []byte) {
+	const word = 8
+	if body := len(dst) - word; body >= 0 {
+		copyUnseen(dst[:body], src)
+		storeBarrier()
+		copyUnseen(dst[body:], src[body:])
+		return
+	}
+	for i := range dst {
+		storeByte(&dst[i], src[i])
+		storeBarrier()
+	}
+}
+
+//go:norace
+func storeByte(to *byte, value byte) { *to = value }
+
+// storeBarrier keeps the processor from passing earlier stores with later ones.
+func storeBarrier() { new(atomic.Uint32).Add(1) }
 
 // CopyOut copies the span to dst, which is at least as long, and releases it. It
 // reports whether every page could be read.
@@ -45,19 +72,13 @@ func (s Span) CopyOut(dst []byte) bool {
 // page faulted. The race detector does not see it.
 func Copy(dst, src []byte) bool { return guardedCopy(dst, src, true) }
 
-// guardedCopy does a one-sided copy as an adapter would: unseen by the race detector,
-// and with the last bytes landing last, since programs spin on those.
+// guardedCopy hides a one-sided copy from the race detector, as an adapter's would be.
 func guardedCopy(dst, src []byte, oneSided bool) (ok bool) {
-	const lastBytes, inOrder = 8, 64 // Go's copy may store longer runs in any order.
 	defer endGuard(debug.SetPanicOnFault(true))
-	switch n := min(len(dst), len(src)); {
-	case !oneSided:
-		copy(dst, src)
-	case n <= inOrder:
+	if oneSided {
 		copyUnseen(dst, src)
-	default:
-		copyUnseen(dst[:n-lastBytes], src)
-		copyUnseen(dst[n-lastBytes:n], src[n-lastBytes:])
+	} else {
+		copy(dst, src)
 	}
 	return true
 }

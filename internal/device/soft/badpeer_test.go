@@ -42,14 +42,14 @@ func TestBadFramesGetTheirTerminate(t *testing.T) {
 		"invalidation of no key": {control(wire.OpSendInvalidate), nil, change{}, wire.InvalidSTag},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p, e := rawPair(t, Config{NoCRC: true})
-			e.recv(1)
+			p, e := rawPair(t, Settings{NoCRC: true})
+			e.Recv(1)
 			frame := p.frame(test.header, test.payload)
 			frame[test.change.at] = test.change.to
 			p.write(frame)
 			p.expectTerminate(test.code)
-			require.ErrorIs(t, e.expectBroken(), syscall.EPROTO)
-			for _, completion := range e.drain() {
+			require.ErrorIs(t, e.ExpectBroken(), syscall.EPROTO)
+			for _, completion := range e.Drain() {
 				assert.NotEqual(t, device.StatusSuccess, completion.Status)
 			}
 		})
@@ -57,15 +57,15 @@ func TestBadFramesGetTheirTerminate(t *testing.T) {
 }
 
 func TestBytesWithABadCRCNeverLand(t *testing.T) {
-	p, e := rawPair(t, Config{})
-	target := e.register(60_000, allAccess)
+	p, e := rawPair(t, Settings{})
+	target := e.Register(60_000, allAccess)
 	frame := p.frame(wire.Header{Opcode: wire.OpWrite, STag: uint32(target.RKey()), Offset: target.Addr()},
 		bytes.Repeat([]byte{1}, 60_000))
 	frame[50_000]++
 	p.write(frame)
 	p.expectTerminate(wire.BadCRC)
-	require.ErrorContains(t, e.expectBroken(), "bad CRC")
-	assert.NotContains(t, string(target.bytes), "\x01")
+	require.ErrorContains(t, e.ExpectBroken(), "bad CRC")
+	assert.NotContains(t, string(target.Bytes), "\x01")
 }
 
 func TestBadReadResponses(t *testing.T) {
@@ -74,104 +74,105 @@ func TestBadReadResponses(t *testing.T) {
 		wire.TaggedOutOfBounds: {STag: 1, Length: 9},
 		wire.Malformed:         {STag: 1, Length: 7},
 	} {
-		p, e := rawPair(t, Config{})
-		sink := e.register(16, allAccess)
-		e.post(device.SendWR{Opcode: device.OpRead}, sink.sge(0, 8))
+		p, e := rawPair(t, Settings{})
+		sink := e.Register(16, allAccess)
+		e.Post(device.SendWR{Opcode: device.OpRead}, sink.SGE(0, 8))
 		h.Opcode, h.Last = wire.OpReadResponse, true
 		p.write(p.frame(h, bytes.Repeat([]byte{1}, h.Length)))
 		p.expectTerminate(code)
-		e.complete(device.StatusBadResponse)
-		assert.Equal(t, make([]byte, 16), sink.bytes)
+		e.Complete(device.StatusBadResponse)
+		assert.Equal(t, make([]byte, 16), sink.Bytes)
 	}
 }
 
 func TestMoreReadsThanAgreed(t *testing.T) {
-	p, e := rawPair(t, Config{})
-	source := e.register(64<<20, allAccess)
+	p, e := rawPair(t, Settings{})
+	source := e.Register(64<<20, allAccess)
 	request := wire.ReadRequest{SourceSTag: uint32(source.RKey()), SourceOffset: source.Addr(), Length: 64 << 20}
 	for msn := range uint32(terms.ReadsIn + 1) {
 		p.write(p.frame(wire.Header{Opcode: wire.OpReadRequest, MSN: msn + 1, Last: true}, request.Append(nil)))
 	}
-	require.ErrorContains(t, e.expectBroken(), "too many reads")
+	require.ErrorContains(t, e.ExpectBroken(), "too many reads")
 	p.expectTerminate(wire.NoBuffer)
 }
 
 func TestFramesMayArriveAByteAtATime(t *testing.T) {
-	withAndWithoutCRC(t, func(t *testing.T, config Config) {
+	withAndWithoutCRC(t, func(t *testing.T, config Settings) {
 		p, e := rawPair(t, config)
-		inbox := e.register(7, allAccess)
-		e.recv(1, inbox.all())
+		inbox := e.Register(7, allAccess)
+		e.Recv(1, inbox.All())
 		stream := slices.Concat(
 			p.frame(wire.Header{Opcode: wire.OpSend, MSN: 1}, []byte("one")),
 			p.frame(wire.Header{Opcode: wire.OpReadRequest, MSN: 1, Last: true}, wire.ReadRequest{}.Append(nil)),
 			p.frame(wire.Header{Opcode: wire.OpSend, MSN: 1, Offset: 3, Last: true}, []byte(" two")))
 		for i := range stream {
 			p.write(stream[i : i+1])
-			e.until(func(c *conn) bool { return c.rx.bytes == uint64(i+1) })
+			until(e, func(c *conn) bool { return c.reader.bytes == uint64(i+1) })
 		}
-		e.succeed()
-		assert.Equal(t, "one two", string(inbox.bytes))
+		e.Succeed()
+		assert.Equal(t, "one two", string(inbox.Bytes))
 	})
 }
 
 func TestEndOfInput(t *testing.T) {
-	withAndWithoutCRC(t, func(t *testing.T, config Config) {
+	withAndWithoutCRC(t, func(t *testing.T, config Settings) {
 		for _, missing := range []int{0, 1, 10, 30} {
 			p, e := rawPair(t, config)
-			e.recv(1, e.random(100).all())
+			e.Recv(1, e.Random(100).All())
 			frame := p.frame(wire.Header{Opcode: wire.OpSend, MSN: 1}, make([]byte, 12))
 			p.write(frame[:len(frame)-missing])
 			require.NoError(t, p.Close())
 			if missing > 0 {
-				require.ErrorContains(t, e.expectBroken(), "middle of a frame")
+				require.ErrorContains(t, e.ExpectBroken(), "middle of a frame")
 				continue
 			}
-			e.expect(device.Disconnected) // in the middle of a message only
-			e.complete(device.StatusFlushed)
+			e.Expect(device.Disconnected) // in the middle of a message only
+			e.Complete(device.StatusFlushed)
 		}
 	})
 }
 
 func TestResetIsAFault(t *testing.T) {
-	p, e := rawPair(t, Config{})
+	p, e := rawPair(t, Settings{})
 	require.NoError(t, p.SetLinger(0))
 	require.NoError(t, p.Close())
-	require.ErrorIs(t, e.expectBroken(), syscall.ECONNRESET)
+	require.ErrorIs(t, e.ExpectBroken(), syscall.ECONNRESET)
 }
 
 func TestPeerThatStopsIsGivenUp(t *testing.T) {
 	for name, wait := range map[string]func(*rawPeer, *end){
-		"reading":   func(_ *rawPeer, e *end) { e.send(e.register(64<<20, 0).all()) },
-		"answering": func(_ *rawPeer, e *end) { e.post(device.SendWR{Opcode: device.OpRead}) },
+		"reading":   func(_ *rawPeer, e *end) { e.Send(e.Register(64<<20, 0).All()) },
+		"answering": func(_ *rawPeer, e *end) { e.Post(device.SendWR{Opcode: device.OpRead}) },
 		"mid-frame": func(p *rawPeer, _ *end) { p.write([]byte{0xff, 0xff}) },
 		"mid-message": func(p *rawPeer, e *end) {
-			e.recv(1)
+			e.Recv(1)
 			p.write(p.frame(wire.Header{Opcode: wire.OpSend, MSN: 1}, nil))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			p, e := rawPair(t, Config{PeerTimeout: brief})
+			p, e := rawPair(t, Settings{PeerTimeout: brief})
 			wait(p, e)
-			require.ErrorIs(t, e.expectBroken(), syscall.ETIMEDOUT)
-			e.until(func(c *conn) bool { return c.sock == nil })
+			require.ErrorIs(t, e.ExpectBroken(), syscall.ETIMEDOUT)
+			until(e, func(c *conn) bool { return c.transport == nil })
 		})
 	}
 }
 
 func TestUnansweredDisconnectEnds(t *testing.T) {
-	p, e := rawPair(t, Config{PeerTimeout: brief})
-	require.NoError(t, e.id.Disconnect())
+	p, e := rawPair(t, Settings{PeerTimeout: brief})
+	require.NoError(t, e.ID.Disconnect())
 	p.expectEnd()
-	e.expect(device.Disconnected)
+	e.Expect(device.Disconnected)
 }
 
 func TestIdleConnectionRunsNoTimerAndHoldsNoBuffer(t *testing.T) {
-	a, b := newPair(t, Config{PeerTimeout: 80 * brief})
-	a.do(b.random(1<<20).at(device.OpRead, 0), a.random(1<<20).all())
+	a, b := newPair(t, Settings{PeerTimeout: 80 * brief})
+	a.Do(b.Random(1<<20).At(device.OpRead, 0), a.Random(1<<20).All())
 	for _, e := range []*end{a, b} {
-		e.until(func(c *conn) bool {
-			return !c.clock.watching && c.clock.due == 0 && c.rx.store == nil && c.tx.store == nil
+		until(e, func(c *conn) bool {
+			return !c.watchdog.stallTimer.IsSet() && !c.handshake.confirmTimer.IsSet() && !c.reader.receiveTimer.IsSet() &&
+				c.reader.input.store == nil && c.writer.store == nil
 		})
 	}
 }
@@ -179,15 +180,12 @@ func TestIdleConnectionRunsNoTimerAndHoldsNoBuffer(t *testing.T) {
 // The checks are made by hand, with the peer's progress scripted between them.
 func TestSlowReaderIsNotGivenUp(t *testing.T) {
 	for name, check := range map[string]func(*conn){
-		"open": (*conn).checkPeer,
-		"closing": func(c *conn) {
-			c.clock.deadline = 1
-			c.deadlinePassed()
-		},
+		"open":    func(c *conn) { fire(c, &c.watchdog.stallTimer, c.watchdog.checkStall) },
+		"closing": func(c *conn) { fire(c, &c.watchdog.closingTimer, c.watchdog.checkClosing) },
 	} {
-		sock := &scriptedSocket{step: 1000}
+		sock := &scriptedTransport{step: 1000}
 		e, c := scriptedEnd(t, sock, false)
-		e.send(e.random(100_000).all())
+		e.Send(e.Random(100_000).All())
 		sock.step, sock.unread = 0, 500
 		if name == "closing" {
 			require.NoError(t, c.disconnect())

@@ -1,16 +1,15 @@
 package soft
 
 import (
+	"math"
+	"slices"
 	"sync"
 
+	"github.com/udapl/udapl/internal/device/emul"
 	"github.com/udapl/udapl/internal/device/soft/wire"
 )
 
 const (
-	// maxPayload is the most that one frame carries: whole cache lines, within
-	// MPA's 16-bit length and one TCP segment on loopback. Any more, and each
-	// system call would end in a segment of a few bytes.
-	maxPayload = 1<<16 - 128
 	// copyLimit is the most that is cheaper to copy than to give its own piece.
 	copyLimit = 1 << 10
 	// maxPieces bounds the pieces of one system call.
@@ -27,7 +26,7 @@ type batch struct {
 	copied []byte
 	cut    int      // how much of copied is in pieces
 	pieces [][]byte // the frames, in order
-	held   []*grant
+	held   []heldSpan
 	lent   int // the bytes of the pieces that are held
 
 	crc   bool
@@ -35,16 +34,25 @@ type batch struct {
 	start int    // where in copied its bytes are not yet summed
 }
 
+// heldSpan is a payload that is a piece of its own.
+type heldSpan struct {
+	emul.Span
+	piece   int
+	request uint64 // its index in the send queue, or noRequest for a response
+}
+
+const noRequest = math.MaxUint64
+
 var batches = sync.Pool{New: func() any {
 	return &batch{
 		copied: make([]byte, 0, largeSize),
 		pieces: make([][]byte, 0, maxPieces),
-		held:   make([]*grant, 0, maxPieces),
+		held:   make([]heldSpan, 0, maxPieces),
 	}
 }}
 
-func (s *spares) borrowBatch(crc bool) *batch {
-	b := s.batch.Swap(nil)
+func (c *bufferCache) borrowBatch(crc bool) *batch {
+	b := c.batch.Swap(nil)
 	if b == nil {
 		b = batches.Get().(*batch)
 	}
@@ -52,14 +60,14 @@ func (s *spares) borrowBatch(crc bool) *batch {
 	return b
 }
 
-func (s *spares) giveBackBatch(b *batch) {
-	for _, g := range b.held {
-		g.release()
+func (c *bufferCache) giveBackBatch(b *batch) {
+	for i := range b.held {
+		b.held[i].Release()
 	}
 	clear(b.held)
 	clear(b.pieces)
 	b.copied, b.pieces, b.held, b.cut, b.lent = b.copied[:0], b.pieces[:0], b.held[:0], 0, 0
-	if !s.batch.CompareAndSwap(nil, b) {
+	if !c.batch.CompareAndSwap(nil, b) {
 		batches.Put(b)
 	}
 }
@@ -69,7 +77,7 @@ func (b *batch) size() int { return len(b.copied) + b.lent }
 // fits reports whether there is room for a frame of n bytes from any number of
 // SGEs, and for a control frame after it.
 func (b *batch) fits(n int) bool {
-	return b.size()+frameOverhead+n+controlRoom <= largeSize && len(b.pieces)+2*maxSGE < maxPieces
+	return b.size()+frameOverhead+n+controlRoom <= largeSize && len(b.pieces)+2*emul.MaxSGE < maxPieces
 }
 
 // control adds a whole message that carries no application data.
@@ -94,18 +102,23 @@ func (b *batch) rewind(to mark) {
 	b.copied, b.cut, b.pieces, b.lent = b.copied[:to.copied], to.cut, b.pieces[:to.pieces], to.lent
 }
 
-// add appends payload bytes that g holds, and takes over the hold. Bytes that
-// may change meanwhile are copied if they are summed, or the CRC would be wrong.
-func (b *batch) add(payload []byte, g *grant, mayChange bool) {
-	if len(payload) <= copyLimit || mayChange && b.crc {
-		b.copied = append(b.copied, payload...)
-		g.release()
-		return
+// add appends payload bytes, and takes over the hold. It reports whether no page faulted.
+func (b *batch) add(payload emul.Span, request uint64, mustCopy bool) bool {
+	n := len(payload.Bytes)
+	if n <= copyLimit || mustCopy {
+		at := len(b.copied)
+		b.copied = b.copied[:at+n]
+		return payload.CopyOut(b.copied[at:])
 	}
-	if b.crc {
-		b.sum, b.start = wire.Sum(wire.Sum(b.sum, b.copied[b.start:]), payload), len(b.copied)
+	b.pieces = append(b.gather(), payload.Bytes)
+	b.held = append(b.held, heldSpan{payload, len(b.pieces) - 1, request})
+	b.lent += n
+	if !b.crc {
+		return true
 	}
-	b.pieces, b.held, b.lent = append(b.gather(), payload), append(b.held, g), b.lent+len(payload)
+	b.sum = wire.Sum(b.sum, b.copied[b.start:])
+	b.start = len(b.copied)
+	return emul.Guard(func() { b.sum = wire.Sum(b.sum, payload.Bytes) })
 }
 
 // end closes a frame whose payload had n bytes.
@@ -125,11 +138,17 @@ func (b *batch) gather() [][]byte {
 	return b.pieces
 }
 
-// appendFrom adds to dst all but the first skip bytes.
-func (b *batch) appendFrom(dst []byte, skip int) []byte {
-	for _, piece := range b.gather() {
+// appendFrom adds all but the first skip bytes to dst, which has the capacity. It stops
+// before a piece in which a page faults, and returns that too.
+func (b *batch) appendFrom(dst []byte, skip int) ([]byte, *heldSpan) {
+	for i, piece := range b.gather() {
 		n := min(skip, len(piece))
-		dst, skip = append(dst, piece[n:]...), skip-n
+		skip -= n
+		piece = piece[n:]
+		if !emul.Copy(dst[len(dst):cap(dst)], piece) {
+			return dst, &b.held[slices.IndexFunc(b.held, func(h heldSpan) bool { return h.piece == i })]
+		}
+		dst = dst[:len(dst)+len(piece)]
 	}
-	return dst
+	return dst, nil
 }

@@ -20,26 +20,26 @@ var (
 	smallBuffers = sync.Pool{New: func() any { return &buffer{make([]byte, smallSize)} }}
 )
 
-// spares keeps what a poller's connections borrow on every call, since a
+// bufferCache keeps what a poller's connections borrow on every call, since a
 // sync.Pool alone forgets at each garbage collection.
-type spares struct {
+type bufferCache struct {
 	large atomic.Pointer[buffer]
 	batch atomic.Pointer[batch]
 }
 
 // borrow returns a buffer of at least size bytes, which is at most largeSize.
-func (s *spares) borrow(size int) *buffer {
+func (c *bufferCache) borrow(size int) *buffer {
 	if size <= smallSize {
 		return smallBuffers.Get().(*buffer)
 	}
-	if b := s.large.Swap(nil); b != nil {
+	if b := c.large.Swap(nil); b != nil {
 		return b
 	}
 	return largeBuffers.Get().(*buffer)
 }
 
-func (s *spares) giveBack(b *buffer) {
-	if len(b.bytes) == smallSize || !s.large.CompareAndSwap(nil, b) {
+func (c *bufferCache) giveBack(b *buffer) {
+	if len(b.bytes) == smallSize || !c.large.CompareAndSwap(nil, b) {
 		b.free()
 	}
 }

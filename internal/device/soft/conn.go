@@ -1,7 +1,6 @@
 package soft
 
 import (
-	"context"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -9,30 +8,8 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/internal/device"
-	"github.com/udapl/udapl/internal/device/soft/wire"
+	"github.com/udapl/udapl/internal/device/emul"
 )
-
-// socket is a TCP connection on which no call blocks. It belongs to one conn,
-// whose lock guards it, and calls that conn's serve when it is ready.
-type socket interface {
-	// serveFrom names the poller that watches the socket from now on.
-	serveFrom(*poller)
-	// watch says what the conn waits for.
-	watch(input, room bool) error
-	// read fills first, then second. It returns 0 and nil if nothing has arrived.
-	read(first, second []byte) (int, error)
-	// write takes as much as fits, which may be nothing.
-	write(pieces [][]byte) (int, error)
-	// flushed reports whether the system has all that write took.
-	flushed() bool
-	// undelivered counts the bytes that write took and the peer is known to lack.
-	undelivered() int
-	// hungUp reports whether the peer is known to have closed, behind unread input.
-	hungUp() bool
-	setTOS(uint8)
-	closeWrite()
-	close()
-}
 
 // connState is where a connection is in its life.
 //
@@ -51,68 +28,102 @@ const (
 	closed
 )
 
-// conn is one connection and its frame engine. It outlives its ID and its queue
-// pair while it lingers.
+// conn is one connection. It outlives its ID and its queue pair while it lingers.
 type conn struct {
 	dev    *adapter
 	id     *cmID
 	remote netip.AddrPort
 
-	mu    sync.Mutex // release it with unlock
-	state connState
-	sock  socket
-	local netip.AddrPort
-	qp    *queuePair
-	tx    sender
-	rx    receiver
+	mu        sync.Mutex // release it with Unlock
+	state     connState
+	transport transport
+	local     netip.AddrPort
+	qp        *emul.QP
+	buffers   *bufferCache // of qp's poller
 
-	cancelDial        context.CancelFunc
-	request           *wire.Handshake // until it is answered
-	rtr               wire.RTR        // the agreed ready-to-receive message, if any
-	reminders         int             // repeats of it that are left
+	// The terms, which only the handshake sets.
 	crc               bool
 	readsIn, readsOut int
+
+	handshake handshake
+	reader    reader
+	writer    writer
+	watchdog  watchdog
 
 	wasOpen   bool
 	stopped   bool // the queue pair is no longer touched, and input is discarded
 	concluded bool // the last event has been raised
-	clock     clock
 }
 
-// unlock acts on whatever changed under the lock. Nothing else frees a socket or
-// a buffer, so a fault found deep in the engine pulls nothing from under it.
-func (c *conn) unlock() {
-	if c.state == open && c.rx.ended && c.tx.ended {
+func newConn(id *cmID, state connState, remote netip.AddrPort) *conn {
+	c := &conn{dev: id.dev, id: id, state: state, remote: remote}
+	c.handshake.init(c)
+	c.reader.init(c)
+	c.writer.conn = c
+	c.watchdog.init(c)
+	return c
+}
+
+// attach gives c its queue pair.
+func (c *conn) attach(q *emul.QP, tolerateStalls bool) error {
+	return q.Attach(c, func() error {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.qp != nil {
+			return emul.Invalid("the request has been answered already")
+		}
+		c.qp, c.buffers = q, c.dev.buffers[q.Poller()]
+		c.watchdog.tolerant = tolerateStalls
+		return nil
+	})
+}
+
+// startServing puts the transport to work, once the connection has its queue pair.
+func (c *conn) startServing() {
+	c.transport.serveFrom(c.qp.Poller())
+	if !c.watchdog.tolerant {
+		c.transport.limitStalls(c.dev.config.PeerTimeout)
+	}
+}
+
+func (c *conn) Lock() { c.mu.Lock() }
+
+// Unlock acts on whatever changed under the lock. Nothing else frees a transport or
+// a buffer, so a fault found deep in the reader or writer pulls nothing from under it.
+func (c *conn) Unlock() {
+	if c.state == closing {
+		c.writer.finish()
+	}
+	if c.reader.ended && c.writer.ended && c.state >= open {
 		c.state = closed
 	}
-	if c.state == closing {
-		c.linger()
-	}
-	if c.sock != nil && c.state != closed {
-		if err := c.sock.watch(!c.rx.ended && !c.rx.starved, c.tx.wantsRoom()); err != nil {
+	if c.transport != nil && c.state != closed {
+		if err := c.transport.want(c.reader.wants() | c.writer.wants()); err != nil {
 			c.lose(err)
 		}
-		c.watchPeer()
+		c.watchdog.review()
 	}
-	if c.sock != nil && c.state == closed {
+	if c.transport != nil && c.state == closed {
 		c.release()
 	}
 	c.mu.Unlock()
 }
 
-// serve runs the engine, and reports whether anything arrived. The caller has
-// taken the lock, which serve releases.
-func (c *conn) serve(input, room bool) bool {
-	before := c.rx.bytes
-	if input && c.state != closed {
-		c.receive()
+// Serve implements [emul.Source].
+func (c *conn) Serve(ready emul.Readiness) (arrived bool) {
+	if ready&emul.IfIdle == 0 {
+		c.mu.Lock()
+	} else if !c.mu.TryLock() {
+		return false
+	}
+	if ready&emul.Readable != 0 && c.state != closed {
+		arrived = c.reader.receive()
 	}
 	// What arrived may ask for a response, or lift a fence.
-	arrived := c.rx.bytes != before
-	if room || arrived && len(c.tx.backlog) == 0 {
-		c.transmit()
+	if ready&emul.Writable != 0 || arrived && !c.writer.blocked() {
+		c.writer.transmit()
 	}
-	c.unlock()
+	c.Unlock()
 	return arrived
 }
 
@@ -120,7 +131,7 @@ func (c *conn) serve(input, room bool) bool {
 func (c *conn) conclude(event device.Event) {
 	if !c.concluded {
 		c.concluded, event.ID = true, c.id
-		c.dev.events.raise(event)
+		c.dev.Raise(event)
 	}
 }
 
@@ -130,49 +141,38 @@ func (c *conn) stop() {
 		return
 	}
 	c.stopped = true
-	if c.rx.starved {
-		c.rx.starved = false
-		c.qp.recvs.forget(c)
+	if c.qp != nil {
+		c.reader.stop()
+		c.writer.stop()
 	}
-	c.finishReceive(device.Completion{Status: device.StatusFlushed}, true)
-	c.dropSends()
 }
 
-// startClosing gives the peer some time to read what is left and to close.
+// startClosing gives the peer some time to read what is left and to close. The reader
+// goes on to the end, since closing with input unread would reset what is on its way.
 func (c *conn) startClosing(limit time.Duration) {
 	if c.state < closing {
-		c.state, c.tx.more, c.clock.output.seen = closing, false, c.delivered()
-		c.setDeadline(limit)
-	}
-}
-
-// linger finishes the frames that have begun, half-closes, and keeps reading to
-// the end, since closing with input unread would reset what is still on its way.
-func (c *conn) linger() {
-	if !c.tx.ended && c.drainBacklog() && c.sock.flushed() {
-		c.sock.closeWrite()
-		c.tx.ended = true
-	}
-	if c.tx.ended && c.rx.ended {
-		c.state = closed
+		c.state = closing
+		c.handshake.stop()
+		c.watchdog.limitClosing(limit)
 	}
 }
 
 func (c *conn) release() {
 	c.stop()
-	c.clock.stop()
-	c.sock.close()
-	c.sock = nil
-	c.tx.dropBacklog()
-	c.rx.dropInput()
+	c.handshake.stop()
+	c.watchdog.stop()
+	c.transport.close()
+	c.transport = nil
+	c.writer.dropBacklog()
+	c.reader.input.free()
 	c.dev.untrack(c)
 }
 
 func (c *conn) disconnect() error {
-	c.mu.Lock()
-	defer c.unlock()
+	c.Lock()
+	defer c.Unlock()
 	if c.state == requested {
-		return errNotConnected
+		return emul.ErrNotConnected
 	}
 	c.hangUp(c.dev.config.PeerTimeout)
 	return nil
@@ -182,47 +182,50 @@ func (c *conn) disconnect() error {
 func (c *conn) hangUp(limit time.Duration) {
 	switch c.state {
 	case dialling:
-		c.cancelDial()
-		c.dialFailed(device.Event{Kind: device.Disconnected})
+		c.handshake.cancel()
 	case requested:
-		c.sendRejection(nil)
+		c.handshake.sendRejection(nil)
 	case confirming, open:
-		c.tx.held = false
-		c.transmit()
-		if c.startClosing(limit); c.rx.starved || !c.wasOpen {
+		c.handshake.stop()
+		c.writer.transmit()
+		c.startClosing(limit)
+		if c.reader.waiting || !c.wasOpen {
 			c.stop()
 		}
 	}
 }
 
+// Abandon implements [emul.Conn].
+func (c *conn) Abandon() { c.abandon(c.dev.config.PeerTimeout) }
+
 // abandon ends the connection for an owner that is going away, within limit.
 func (c *conn) abandon(limit time.Duration) {
-	c.mu.Lock()
-	defer c.unlock()
+	c.Lock()
+	defer c.Unlock()
 	c.hangUp(limit)
 	c.stop()
-	if c.state == closing && limit < c.clock.deadline-now() {
-		c.setDeadline(limit)
+	if c.state == closing {
+		c.watchdog.limitClosing(limit)
 	}
 }
 
 // peerClosed handles the end of the input.
 func (c *conn) peerClosed() {
-	c.rx.ended = true
 	switch {
-	case c.tx.err != nil:
-		c.lose(c.tx.err)
+	case c.writer.err != nil:
+		c.lose(c.writer.err)
 	case c.state == closing:
 		c.stop()
 		c.conclude(device.Event{Kind: device.Disconnected})
 	case c.state != open:
 		c.lose(errRequesterLeft)
-	case c.rx.midFrame():
+	case c.reader.midFrame():
 		c.lose(fmt.Errorf("the peer closed it in the middle of a frame: %w", syscall.ECONNRESET))
 	default:
 		// The peer still reads, so sends and writes go on until this side answers.
-		c.finishReceive(device.Completion{Status: device.StatusFlushed}, true)
-		if c.reminders = 0; c.tx.reads > 0 {
+		c.qp.Inbox.Flush()
+		c.handshake.stopReminding()
+		if c.writer.unanswered > 0 {
 			c.giveUpSending()
 		}
 		c.conclude(device.Event{Kind: device.Disconnected})

@@ -19,10 +19,10 @@ import (
 
 func TestOpenRefusesBadSettings(t *testing.T) {
 	for want, config := range map[string]Config{
-		"ReceiveWait":             {ReceiveWait: -1},
-		"PeerTimeout":             {PeerTimeout: -1},
-		"HandshakeTimeout":        {HandshakeTimeout: -1},
-		"MaxHandshakes":           {MaxHandshakes: -1},
+		"ReceiveWait":             {Settings: Settings{ReceiveWait: -1}},
+		"PeerTimeout":             {Settings: Settings{PeerTimeout: -1}},
+		"HandshakeTimeout":        {Settings: Settings{HandshakeTimeout: -1}},
+		"MaxHandshakes":           {Settings: Settings{MaxHandshakes: -1}},
 		"address of this machine": {Addr: netip.MustParseAddr("198.51.100.1")},
 		"not a unicast address":   {Addr: netip.MustParseAddr("224.0.0.1")},
 	} {
@@ -37,57 +37,57 @@ func TestConnectCarriesTermsAndAddresses(t *testing.T) {
 			if err := checkLocal(addr); err != nil && os.Getenv("CI") == "" {
 				t.Skip(err)
 			}
-			near, far := newHost(t, Config{Addr: netip.IPv4Unspecified(), NoCRC: true}), newHost(t, Config{Addr: addr})
+			near, far := newHostAt(t, netip.IPv4Unspecified(), Settings{NoCRC: true}), newHostAt(t, addr, Settings{})
 			question, answer := bytes.Repeat([]byte("q"), maxPrivateData), bytes.Repeat([]byte("a"), maxPrivateData)
-			dst := far.listen()
-			a := near.newEnd(device.QPConfig{}).connect(dst, device.ConnParam{PrivateData: question, ReadsIn: 3, ReadsOut: 9})
+			dst := far.Listen()
+			a := near.NewEnd(device.QPConfig{}).Connect(dst, device.ConnParam{PrivateData: question, ReadsIn: 3, ReadsOut: 9})
 
-			request := far.expect(device.ConnectRequest)
+			request := far.Expect(device.ConnectRequest)
 			assert.Equal(t, question, request.PrivateData)
 			assert.Equal(t, []uint8{9, 3}, []uint8{request.ReadsIn, request.ReadsOut})
 			require.NoError(t, request.Listener.Destroy())
-			b := far.newEnd(device.QPConfig{})
-			require.ErrorIs(t, request.ID.Accept(b.qp, device.ConnParam{PrivateData: append(answer, 0)}), syscall.EINVAL)
-			require.NoError(t, request.ID.Accept(b.qp, device.ConnParam{PrivateData: answer, ReadsIn: 5, ReadsOut: 7}))
+			b := far.NewEnd(device.QPConfig{})
+			require.ErrorIs(t, request.ID.Accept(b.QP, device.ConnParam{PrivateData: append(answer, 0)}), syscall.EINVAL)
+			require.NoError(t, request.ID.Accept(b.QP, device.ConnParam{PrivateData: answer, ReadsIn: 5, ReadsOut: 7}))
 
-			passive, active := far.expect(device.Established), near.expect(device.Established)
+			passive, active := far.Expect(device.Established), near.Expect(device.Established)
 			assert.Equal(t, answer, active.PrivateData)
 			assert.Equal(t, []uint8{5, 3, 3, 5}, []uint8{passive.ReadsIn, passive.ReadsOut, active.ReadsIn, active.ReadsOut})
 			assert.Equal(t, dst, request.ID.LocalAddr())
-			assert.Equal(t, dst, a.id.RemoteAddr())
-			assert.Equal(t, a.id.LocalAddr(), request.ID.RemoteAddr())
-			b.sync() // the acceptor may go first, and one side's wish turns CRCs on
-			a.until(func(c *conn) bool { return c.crc })
+			assert.Equal(t, dst, a.ID.RemoteAddr())
+			assert.Equal(t, a.ID.LocalAddr(), request.ID.RemoteAddr())
+			b.Sync() // the acceptor may go first, and one side's wish turns CRCs on
+			until(a, func(c *conn) bool { return c.crc })
 		})
 	}
 }
 
 func TestRejection(t *testing.T) {
-	near, far := newHost(t, Config{}), newHost(t, Config{})
-	addr := far.listen()
+	near, far := newHost(t, Settings{}), newHost(t, Settings{})
+	addr := far.Listen()
 	for _, data := range [][]byte{nil, bytes.Repeat([]byte("r"), maxPrivateData)} {
-		near.newEnd(device.QPConfig{}).connect(addr, terms)
-		id := far.expect(device.ConnectRequest).ID
+		near.NewEnd(device.QPConfig{}).Connect(addr, terms)
+		id := far.Expect(device.ConnectRequest).ID
 		if data != nil {
 			require.NoError(t, id.Reject(data))
 		}
 		require.NoError(t, id.Destroy())
-		event := near.expect(device.Rejected)
+		event := near.Expect(device.Rejected)
 		require.ErrorIs(t, event.Err, syscall.ECONNRESET)
 		assert.Equal(t, data, event.PrivateData)
 	}
 }
 
 func TestNoListener(t *testing.T) {
-	h := newHost(t, Config{})
+	h := newHost(t, Settings{})
 	// A port that a connection holds has no listener, and nobody can take it.
 	held, _ := dialRaw(t, rawListen(t).Addr().(*net.TCPAddr).AddrPort()).LocalAddr().(*net.TCPAddr)
-	h.newEnd(device.QPConfig{}).connect(held.AddrPort(), terms)
-	require.ErrorIs(t, h.expect(device.CallFailed).Err, syscall.ECONNREFUSED)
+	h.NewEnd(device.QPConfig{}).Connect(held.AddrPort(), terms)
+	require.ErrorIs(t, h.Expect(device.CallFailed).Err, syscall.ECONNREFUSED)
 }
 
 func TestResolutionRefusesWhatTCPCannotDo(t *testing.T) {
-	id := newHost(t, Config{}).newID()
+	id := newHost(t, Settings{}).NewID()
 	require.ErrorIs(t, id.ResolveAddr(netip.MustParseAddrPort("[::1]:1"), patience), syscall.ENETUNREACH)
 	require.NoError(t, id.ResolveAddr(netip.AddrPortFrom(loopback, 1), patience))
 	for field, via := range map[string]device.Path{"GID": {GID: [16]byte{1}}, "LID": {LID: 4}, "QP": {QP: 9}, "P_Key": {PKey: 1}} {
@@ -98,72 +98,62 @@ func TestResolutionRefusesWhatTCPCannotDo(t *testing.T) {
 	require.NoError(t, id.ResolveRoute(device.Path{QP: device.CMQueuePair, QKey: device.CMQKey}, 0, patience))
 }
 
-func TestPortIsBusyUntilItsListenerIsDestroyed(t *testing.T) {
-	h := newHost(t, Config{})
-	id := h.newID()
-	require.NoError(t, id.Listen(0, 1))
-	port := id.LocalAddr().Port()
-	require.ErrorIs(t, h.newID().Listen(port, 1), syscall.EADDRINUSE)
-	require.NoError(t, id.Destroy())
-	require.NoError(t, h.newID().Listen(port, 1))
-}
-
 func TestRequesterLeavesBeforeTheAnswer(t *testing.T) {
-	near, far := newHost(t, Config{}), newHost(t, Config{})
-	a := near.newEnd(device.QPConfig{}).connect(far.listen(), terms)
-	id := far.expect(device.ConnectRequest).ID
-	require.NoError(t, a.id.Destroy())
-	require.NoError(t, near.dev.Close())
-	err := id.Accept(far.newEnd(device.QPConfig{}).qp, terms)
+	near, far := newHost(t, Settings{}), newHost(t, Settings{})
+	a := near.NewEnd(device.QPConfig{}).Connect(far.Listen(), terms)
+	id := far.Expect(device.ConnectRequest).ID
+	require.NoError(t, a.ID.Destroy())
+	require.NoError(t, near.Dev.Close())
+	err := id.Accept(far.NewEnd(device.QPConfig{}).QP, terms)
 	if err == nil {
-		err = far.expect(device.ConnectError).Err
+		err = far.Expect(device.ConnectError).Err
 	}
 	require.ErrorIs(t, err, syscall.ECONNRESET)
 }
 
 func TestBothSidesDisconnectAtOnce(t *testing.T) {
-	a, b := newPair(t, Config{})
+	a, b := newPair(t, Settings{})
 	for _, e := range []*end{a, b, a} {
-		require.NoError(t, e.id.Disconnect())
+		require.NoError(t, e.ID.Disconnect())
 	}
 	for _, e := range []*end{a, b} {
-		e.expect(device.Disconnected)
-		e.until(func(c *conn) bool { return c.sock == nil })
-		e.send()
-		assert.Empty(t, e.events)
+		e.Expect(device.Disconnected)
+		until(e, func(c *conn) bool { return c.transport == nil })
+		e.Send()
+		assert.Empty(t, e.Events)
 	}
 }
 
 func TestSendsGoOnUntilADisconnectIsAnswered(t *testing.T) {
-	a, b := newPair(t, Config{})
-	a.answersLate.Store(true)
-	b.recv(1)
-	require.NoError(t, b.id.Disconnect())
-	a.expect(device.Disconnected)
+	a, b := newPair(t, Settings{})
+	a.AnswersLate.Store(true)
+	b.Recv(1)
+	require.NoError(t, b.ID.Disconnect())
+	a.Expect(device.Disconnected)
 
 	// A read can get no answer, so it ends the sending, after what precedes it.
-	_, err := a.qp.PostSend([]device.SendWR{
+	_, err := a.QP.PostSend([]device.SendWR{
 		{ID: 1, Opcode: device.OpSend, Flags: signalled}, {ID: 2, Opcode: device.OpRead}, {ID: 3, Opcode: device.OpSend},
 	}, nil)
 	require.NoError(t, err)
-	assert.EqualValues(t, 1, a.succeed().ID)
-	assert.EqualValues(t, 2, a.complete(device.StatusFlushed).ID)
-	b.succeed()
-	b.expect(device.Disconnected)
+	assert.EqualValues(t, 1, a.Succeed().ID)
+	assert.EqualValues(t, 2, a.Complete(device.StatusFlushed).ID)
+	b.Succeed()
+	b.Expect(device.Disconnected)
 
-	a.post(device.SendWR{ID: 4, Opcode: device.OpSend})
-	assert.EqualValues(t, 4, a.complete(device.StatusFlushed).ID)
+	a.Post(device.SendWR{ID: 4, Opcode: device.OpSend})
+	assert.EqualValues(t, 4, a.Complete(device.StatusFlushed).ID)
 }
 
 func TestLateSendToAPeerThatIsGoneIsFlushed(t *testing.T) {
-	p, e := rawPair(t, Config{})
-	e.answersLate.Store(true)
+	p, e := rawPair(t, Settings{})
+	e.AnswersLate.Store(true)
 	require.NoError(t, p.Close())
-	e.expect(device.Disconnected)
-	e.send(e.register(64<<20, 0).all())
-	e.complete(device.StatusFlushed)
-	e.until(func(c *conn) bool { return c.sock == nil })
-	assert.Empty(t, e.events)
+	e.Expect(device.Disconnected)
+	e.Send(e.Register(64<<20, 0).All())
+	e.Complete(device.StatusFlushed)
+	until(e, func(c *conn) bool { return c.transport == nil })
+	assert.Empty(t, e.Events)
 }
 
 func successes(completions []device.Completion) (n int) {
@@ -176,50 +166,50 @@ func successes(completions []device.Completion) (n int) {
 }
 
 func TestAbruptEndLosesNoCompletedSend(t *testing.T) {
-	withAndWithoutCRC(t, func(t *testing.T, config Config) {
+	withAndWithoutCRC(t, func(t *testing.T, config Settings) {
 		const size, count = 300_000, 200
 		config.ReceiveWait = patience
 		a, b := newPair(t, config)
-		source, inbox := a.random(size), b.register(size, allAccess)
-		a.do(device.SendWR{Opcode: device.OpSend}, source.sge(0, 1))
+		source, inbox := a.Random(size), b.Register(size, allAccess)
+		a.Do(device.SendWR{Opcode: device.OpSend}, source.SGE(0, 1))
 		for range count - 1 {
-			a.post(device.SendWR{Opcode: device.OpSend, Flags: signalled}, source.all())
+			a.Post(device.SendWR{Opcode: device.OpSend, Flags: signalled}, source.All())
 		}
-		b.send(inbox.sge(0, 1)) // input that is never read must not turn the close into a reset
-		a.until(func(c *conn) bool { return len(c.tx.backlog) > 0 })
-		a.abort()
-		completed := 1 + successes(a.drain())
+		b.Send(inbox.SGE(0, 1)) // input that is never read must not turn the close into a reset
+		until(a, func(c *conn) bool { return len(c.writer.backlog) > 0 })
+		a.Abort()
+		completed := 1 + successes(a.Drain())
 		require.NoError(t, source.Deregister())
-		clear(source.bytes)
+		clear(source.Bytes)
 
 		for range count {
-			b.recv(1, inbox.all())
+			b.Recv(1, inbox.All())
 		}
-		b.expect(device.Disconnected)
-		delivered := successes(b.drain())
+		b.Expect(device.Disconnected)
+		delivered := successes(b.Drain())
 		assert.GreaterOrEqual(t, delivered, completed)
 		assert.Less(t, delivered, count)
 	})
 }
 
 func TestCloseRightAfterASendDeliversIt(t *testing.T) {
-	a, b := newPair(t, Config{})
-	b.recv(1, b.register(1<<20, allAccess).all())
-	a.do(device.SendWR{Opcode: device.OpSend}, a.random(1<<20).all())
-	a.abort()
-	require.NoError(t, a.dev.Close())
-	b.expect(device.Disconnected)
-	assert.Equal(t, []device.Completion{{ID: 1, QP: b.qp.Num(), Length: 1 << 20}}, b.drain())
+	a, b := newPair(t, Settings{})
+	b.Recv(1, b.Register(1<<20, allAccess).All())
+	a.Do(device.SendWR{Opcode: device.OpSend}, a.Random(1<<20).All())
+	a.Abort()
+	require.NoError(t, a.Dev.Close())
+	b.Expect(device.Disconnected)
+	assert.Equal(t, []device.Completion{{ID: 1, QP: b.QP.Num(), Length: 1 << 20}}, b.Drain())
 }
 
 func TestMessageThatIsNeverReceivedFailsOnlyItsSenderAfterADisconnect(t *testing.T) {
-	a, b := newPair(t, Config{ReceiveWait: patience})
-	a.do(device.SendWR{Opcode: device.OpSend})
-	require.NoError(t, a.id.Disconnect())
-	b.until(func(c *conn) bool { return c.rx.starved && c.sock.hungUp() })
-	b.expireDeadline()
-	require.ErrorContains(t, a.expectBroken(), "no receive posted")
-	b.expect(device.Disconnected)
+	a, b := newPair(t, Settings{ReceiveWait: patience})
+	a.Do(device.SendWR{Opcode: device.OpSend})
+	require.NoError(t, a.ID.Disconnect())
+	until(b, func(c *conn) bool { return c.reader.waiting && c.transport.hungUp() })
+	expire(b, &connOf(b).reader.receiveTimer)
+	require.ErrorContains(t, a.ExpectBroken(), "no receive posted")
+	b.Expect(device.Disconnected)
 }
 
 // usage counts goroutines and, where the system lists them, descriptors.
@@ -232,16 +222,16 @@ func TestCloseLeavesNothing(t *testing.T) {
 	rawListen(t) // the netpoller's own descriptors come with the first socket
 	before := usage()
 	t.Run("in every state", func(t *testing.T) {
-		a, b := newPair(t, Config{})
-		addr := b.listen()
+		a, b := newPair(t, Settings{})
+		addr := b.Listen()
 		dialRaw(t, addr)
-		a.newEnd(device.QPConfig{}).connect(addr, terms)
-		unanswered := b.expect(device.ConnectRequest).ID
-		a.send(a.register(32<<20, 0).all())
-		b.until(starved)
-		require.NoError(t, b.dev.Close())
+		a.NewEnd(device.QPConfig{}).Connect(addr, terms)
+		unanswered := b.Expect(device.ConnectRequest).ID
+		a.Send(a.Register(32<<20, 0).All())
+		until(b, starved)
+		require.NoError(t, b.Dev.Close())
 		require.NoError(t, unanswered.Destroy())
-		_, err := b.dev.NextEvent()
+		_, err := b.Dev.NextEvent()
 		require.ErrorIs(t, err, device.ErrClosed)
 	})
 	// A goroutine that has been waited for may still be returning.

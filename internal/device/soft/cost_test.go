@@ -7,6 +7,8 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/device/devicetest"
+	"github.com/udapl/udapl/internal/device/emul"
 )
 
 // awaitOne takes one completion without allocating, as the harness's next does not.
@@ -27,31 +29,31 @@ func awaitOne(q, peer device.CQ, got []device.Completion, spin bool) {
 }
 
 func TestTransfersDoNotAllocate(t *testing.T) {
-	if raceDetector {
+	if emul.RaceDetector {
 		t.Skip("the race detector makes sync.Pool drop buffers")
 	}
-	withAndWithoutCRC(t, func(t *testing.T, config Config) {
+	withAndWithoutCRC(t, func(t *testing.T, config Settings) {
 		a, b := newPair(t, config)
-		local, remote, got := a.random(1<<20), b.random(1<<20), make([]device.Completion, 1)
-		other := a.random(1 << 20) // a second key defeats the key caches
+		local, remote, got := a.Random(1<<20), b.Random(1<<20), make([]device.Completion, 1)
+		other := a.Random(1 << 20) // a second key defeats the key caches
 		for _, size := range []int{64, 1 << 20} {
 			wrs := []device.SendWR{
-				remote.at(device.OpWrite, 0), remote.at(device.OpRead, 0), remote.at(device.OpFetchAdd, 0),
+				remote.At(device.OpWrite, 0), remote.At(device.OpRead, 0), remote.At(device.OpFetchAdd, 0),
 				{Opcode: device.OpSend, Flags: signalled | device.SendFence},
 			}
-			sges := []device.SGE{local.sge(0, size), other.sge(0, size), other.sge(0, 8), local.sge(0, size)}
-			recvs, inbox := []device.RecvWR{{NumSGE: 1}}, []device.SGE{remote.all()}
+			sges := []device.SGE{local.SGE(0, size), other.SGE(0, size), other.SGE(0, 8), local.SGE(0, size)}
+			recvs, inbox := []device.RecvWR{{NumSGE: 1}}, []device.SGE{remote.All()}
 			for _, spin := range []bool{false, true} {
 				assert.Zero(t, testing.AllocsPerRun(50, func() {
-					_, _ = b.qp.PostRecv(recvs, inbox)
+					_, _ = b.QP.PostRecv(recvs, inbox)
 					for i := range wrs {
 						wrs[i].NumSGE = 1
-						_, _ = a.qp.PostSend(wrs[i:i+1], sges[i:])
+						_, _ = a.QP.PostSend(wrs[i:i+1], sges[i:])
 					}
 					for range wrs {
-						awaitOne(a.cq, b.cq, got, spin)
+						awaitOne(a.CQ, b.CQ, got, spin)
 					}
-					awaitOne(b.cq, a.cq, got, spin)
+					awaitOne(b.CQ, a.CQ, got, spin)
 				}), "size %d, spinning %v", size, spin)
 				assert.Equal(t, device.StatusSuccess, got[0].Status)
 			}
@@ -68,14 +70,14 @@ func TestIdleConnectionsAreSmall(t *testing.T) {
 		runtime.ReadMemStats(&stats)
 		return int(stats.HeapAlloc)
 	}
-	near, far := newHost(t, Config{}), newHost(t, Config{})
-	addr, nearCQ, farCQ := far.listen(), newCQ(near.dev, device.CQConfig{}), newCQ(far.dev, device.CQConfig{})
+	near, far := newHost(t, Settings{}), newHost(t, Settings{})
+	addr, nearCQ, farCQ := far.Listen(), near.NewCQ(), far.NewCQ()
 	var before int
 	for i := range pairs + 1 {
-		a, b := link(near.newEnd(device.QPConfig{RecvCQ: nearCQ}), far.newEnd(device.QPConfig{RecvCQ: farCQ}), addr)
-		b.recv(1)
-		a.send()
-		b.succeed()
+		a, b := devicetest.Link(near.NewEnd(device.QPConfig{RecvCQ: nearCQ}), far.NewEnd(device.QPConfig{RecvCQ: farCQ}), addr)
+		b.Recv(1)
+		a.Send()
+		b.Succeed()
 		if i == 0 {
 			before = inUse()
 		}

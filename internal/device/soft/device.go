@@ -1,106 +1,55 @@
-// Package soft is an iWARP device that runs in the process, over TCP.
+// Package soft is an iWARP device that runs in the process, over TCP. It is a wire for
+// package emul, and docs/soft.md has its protocol and limits.
 //
-// Each connection has one frame engine, which never blocks, and whoever is
-// present runs it: a poster writes, a waiter reads, and a background goroutine
-// stands in when nobody is there. docs/soft.md has the protocol and its limits.
-//
-// Locks are taken in this order: queue pair, connection, then any one of
-// window, receive queue, completion queue, poller, event queue and device.
+// A connection (conn) has one lock and three parts, each of which owns its state: the
+// handshake, which is MPA's; the reader, which turns bytes into placements and
+// completions; and the writer, which turns requests and responses into bytes. The bytes
+// travel on a transport. The conn itself only decides how the connection ends.
 package soft
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
-	"math"
 	"net"
 	"net/netip"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/device/emul"
 )
 
-// Config holds the device's settings. A zero field means its default.
+// Config describes a new device.
 type Config struct {
 	// Addr is the one local address to use. By default the device uses them all.
 	Addr netip.Addr
-	// NoCRC goes without CRCs, unless the peer asks for them.
-	NoCRC bool
-	// ReceiveWait is how long a message waits for a receive to be posted: 5 s.
-	ReceiveWait time.Duration
-	// PeerTimeout is how long a peer may be gone, or leave data unread or a read
-	// unanswered: 30 s.
-	PeerTimeout time.Duration
-	// HandshakeTimeout is how long an inbound connection may take over its
-	// request, and again over its ready-to-receive message: 10 s.
-	HandshakeTimeout time.Duration
-	// MaxHandshakes is how many requests one listener reads at once: 1024.
-	MaxHandshakes int
 	// Logger is told of inbound connections that never became requests, and of
 	// faults. By default nothing is logged.
 	Logger *slog.Logger
+	Settings
 }
 
 const (
-	defaultReceiveWait      = 5 * time.Second
-	defaultPeerTimeout      = 30 * time.Second
-	defaultHandshakeTimeout = 10 * time.Second
-	defaultMaxHandshakes    = 1024
-
 	// closeLinger is how long Close waits for peers to read what was sent.
 	closeLinger = 2 * time.Second
 
-	maxDepth    = 1 << 16
-	maxSRQDepth = 1 << 20
-	maxSGE      = 32
-	maxReads    = 128
-	maxObjects  = 1 << 20
-	maxMessage  = math.MaxInt32
-	// maxPrivateData is what Linux's siw takes. MPA itself would allow 508.
+	maxReads = 128
+	// maxPrivateData is the most that every known peer takes. MPA itself would allow 508.
 	maxPrivateData = 251
 )
 
-func (c Config) withDefaults() (Config, error) {
-	for _, setting := range []struct {
-		name     string
-		negative bool
-	}{
-		{"ReceiveWait", c.ReceiveWait < 0},
-		{"PeerTimeout", c.PeerTimeout < 0},
-		{"HandshakeTimeout", c.HandshakeTimeout < 0},
-		{"MaxHandshakes", c.MaxHandshakes < 0},
-	} {
-		if setting.negative {
-			return c, invalid("%s is negative; leave it zero for the default", setting.name)
-		}
-	}
-	c.Addr = cmp.Or(c.Addr.Unmap(), netip.IPv4Unspecified())
-	c.ReceiveWait = cmp.Or(c.ReceiveWait, defaultReceiveWait)
-	c.PeerTimeout = cmp.Or(c.PeerTimeout, defaultPeerTimeout)
-	c.HandshakeTimeout = cmp.Or(c.HandshakeTimeout, defaultHandshakeTimeout)
-	c.MaxHandshakes = cmp.Or(c.MaxHandshakes, defaultMaxHandshakes)
-	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
-	return c, nil
-}
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), syscall.EINVAL)
-}
-
 // adapter is the device.
 type adapter struct {
+	*emul.Device
 	config  Config
-	attr    device.Attr
-	keys    keyTable
-	events  eventQueue
-	pollers []*poller
-	lastQP  atomic.Uint32
+	pollers []*emul.Poller
+	buffers map[*emul.Poller]*bufferCache
 
 	ctx     context.Context // ends at Close, and with it each dial and listener
 	cancel  context.CancelFunc
@@ -112,42 +61,45 @@ type adapter struct {
 	opening sync.Mutex
 
 	mu    sync.Mutex
-	conns map[*conn]struct{} // those that hold a socket
-	load  map[*poller]int    // completion queues served
+	conns map[*conn]struct{} // those that hold a transport
 }
 
 // Open makes a device. It opens no TCP port.
 func Open(config Config) (device.Device, error) {
-	config, err := config.withDefaults()
-	if err != nil {
-		return nil, err
+	if err := config.Validate(); err != nil {
+		return nil, emul.Invalid("%v", err)
 	}
+	config.Addr = cmp.Or(config.Addr.Unmap(), netip.IPv4Unspecified())
 	if err := checkLocal(config.Addr); err != nil {
 		return nil, err
 	}
-	d := &adapter{config: config, conns: map[*conn]struct{}{}, load: map[*poller]int{}}
-	d.attr = device.Attr{
-		Name: "soft", Vendor: "udapl", Transport: device.IWARP, Addr: config.Addr,
-		Caps: device.CapImmediate | device.CapAtomics | device.CapWindowType1 | device.CapWindowType2 |
-			device.CapSRQResize | device.CapLateAnswer,
-		MaxQP: maxObjects, MaxQPDepth: maxDepth, MaxSGE: maxSGE, MaxReadSGE: maxSGE,
-		MaxReadsIn: maxReads, MaxReadsOut: maxReads,
-		MaxCQ: maxObjects, MaxPD: maxObjects, MaxMR: maxObjects, MaxWindow: maxObjects,
-		MaxSRQ: maxObjects, MaxSRQDepth: maxSRQDepth, MaxSRQSGE: maxSGE,
-		MaxMRSize: math.MaxInt, MaxMessage: maxMessage,
-		MaxConnectData: maxPrivateData, MaxAcceptData: maxPrivateData, MaxRejectData: maxPrivateData,
-	}
-	d.events.ready.L = &d.events.mu
-	d.ctx, d.cancel = context.WithCancel(context.Background())
-	for range pollerCount() {
-		p, err := newPoller()
+	var pollers []*emul.Poller
+	for range emul.PollerCount() {
+		p, err := emul.NewPoller()
 		if err != nil {
-			_ = d.Close()
+			closePollers(pollers)
 			return nil, err
 		}
-		d.pollers = append(d.pollers, p)
+		pollers = append(pollers, p)
 	}
-	return d, nil
+	return newAdapter(config, pollers), nil
+}
+
+func newAdapter(config Config, pollers []*emul.Poller) *adapter {
+	config.Settings = config.withDefaults()
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	d := &adapter{config: config, pollers: pollers, buffers: map[*emul.Poller]*bufferCache{}, conns: map[*conn]struct{}{}}
+	d.Device = emul.NewDevice(device.Attr{
+		Name: "soft", Transport: device.IWARP, Addr: config.Addr,
+		Caps:       device.CapLateAnswer | device.CapWatchesPeer,
+		MaxReadsIn: maxReads, MaxReadsOut: maxReads,
+		MaxConnectData: maxPrivateData, MaxAcceptData: maxPrivateData, MaxRejectData: maxPrivateData,
+	}, pollers...)
+	for _, p := range pollers {
+		d.buffers[p] = new(bufferCache)
+	}
+	d.ctx, d.cancel = context.WithCancel(context.Background())
+	return d
 }
 
 // checkLocal binds a UDP socket for a moment, since only the system knows all
@@ -160,18 +112,17 @@ func checkLocal(addr netip.Addr) error {
 		return fmt.Errorf("%v is not a unicast address: %w", addr, syscall.EADDRNOTAVAIL)
 	}
 	probe, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, 0)))
-	if err != nil {
-		return fmt.Errorf("cannot use %v; give an address of this machine, with its zone if link-local: %w",
-			addr, systemError(err))
+	err = systemError(err)
+	switch {
+	case err == nil:
+		return probe.Close()
+	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+		return err
 	}
-	return probe.Close()
+	return fmt.Errorf("cannot use %v; give an address of this machine, with its zone if link-local: %w", addr, err)
 }
 
-func (d *adapter) Attr() *device.Attr                                 { return &d.attr }
-func (d *adapter) AllocPD() (device.PD, error)                        { return &domain{dev: d}, nil }
-func (d *adapter) CreateCQ(config device.CQConfig) (device.CQ, error) { return newCQ(d, config), nil }
-func (d *adapter) CreateID() (device.ID, error)                       { return &cmID{dev: d}, nil }
-func (d *adapter) NextEvent() (device.Event, error)                   { return d.events.next() }
+func (d *adapter) CreateID() (device.ID, error) { return &cmID{dev: d}, nil }
 
 func (d *adapter) Close() error {
 	d.closing.Do(func() {
@@ -179,17 +130,21 @@ func (d *adapter) Close() error {
 		d.cancel() // under the lock, so that track adds nothing from now on
 		conns := slices.Collect(maps.Keys(d.conns))
 		d.mu.Unlock()
-		d.events.close()
+		d.CloseEvents()
 		for _, c := range conns {
 			c.abandon(min(closeLinger, d.config.PeerTimeout))
 		}
 		d.sockets.Wait()
 		d.workers.Wait()
-		for _, p := range d.pollers {
-			p.close()
-		}
+		closePollers(d.pollers)
 	})
 	return nil
+}
+
+func closePollers(pollers []*emul.Poller) {
+	for _, p := range pollers {
+		p.Close()
+	}
 }
 
 // track makes Close end c and wait for it.
@@ -209,23 +164,4 @@ func (d *adapter) untrack(c *conn) {
 	defer d.mu.Unlock()
 	delete(d.conns, c)
 	d.sockets.Done()
-}
-
-// pollerFor picks the poller of a new queue pair. Completion queues that share
-// connections share a poller, so that a waiter on either reads for both, and
-// unrelated ones are spread out.
-func (d *adapter) pollerFor(recv, send *cq) *poller {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	p := cmp.Or(recv.poller.Load(), send.poller.Load())
-	if p == nil {
-		p = slices.MinFunc(d.pollers, func(a, b *poller) int { return d.load[a] - d.load[b] })
-	}
-	for _, q := range [...]*cq{recv, send} {
-		if q.poller.CompareAndSwap(nil, p) {
-			d.load[p]++
-			q.waiter.ring() // one that is parked already can now read for itself
-		}
-	}
-	return p
 }

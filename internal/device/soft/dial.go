@@ -5,17 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
-	"net/netip"
-	"sync"
 	"syscall"
 
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/device/soft/wire"
 )
 
-// dial starts the active side's handshake.
-func (c *conn) dial(ctx context.Context, param device.ConnParam, tos uint8) {
+// This file is the active side's handshake.
+
+// dial sends the request and awaits the reply, in a goroutine.
+func (h *handshake) dial(param device.ConnParam, tos uint8) {
+	c := h.conn
 	request := wire.Handshake{
 		Revision: 2, CRC: !c.dev.config.NoCRC, PrivateData: param.PrivateData,
 		Enhanced: true, IRD: uint16(param.ReadsIn), ORD: uint16(param.ReadsOut),
@@ -26,57 +26,45 @@ func (c *conn) dial(ctx context.Context, param device.ConnParam, tos uint8) {
 	}
 	encoded := request.Append(nil, wire.Request)
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.Lock()
+	defer c.Unlock()
 	c.readsIn, c.readsOut = int(param.ReadsIn), int(param.ReadsOut)
+	ctx, cancel := context.WithCancel(c.dev.ctx)
+	h.cancelDial = cancel
+	if c.state != dialling {
+		cancel()
+	}
 	c.dev.workers.Go(func() {
-		defer c.cancelDial()
-		tcp, err := c.dev.connect(ctx, c.remote, tos)
-		if err != nil {
-			c.mu.Lock()
-			defer c.unlock()
-			c.dialFailed(device.Event{Kind: device.CallFailed, Err: err})
-			return
-		}
-		// A write that fails makes the read fail too.
-		_, _ = tcp.Write(encoded)
-		reply, err := readHandshake(ctx, tcp, wire.Reply)
-
-		c.mu.Lock()
-		defer c.unlock()
-		if failure := replyFailure(reply, err); failure.Kind != 0 || c.state != dialling {
-			_ = tcp.Close()
-			c.dialFailed(failure)
-		} else if err := c.adopt(tcp); err != nil {
-			_ = tcp.Close()
-			c.dialFailed(device.Event{Kind: device.CallFailed, Err: err})
-		} else {
-			c.agree(reply, request.RTR)
-		}
+		defer cancel()
+		h.exchange(ctx, encoded, request.RTR, tos)
 	})
 }
 
-func (d *adapter) connect(ctx context.Context, dst netip.AddrPort, tos uint8) (*net.TCPConn, error) {
-	d.opening.Lock()
-	opened := sync.OnceFunc(d.opening.Unlock)
-	defer opened()
-	dialer := net.Dialer{KeepAliveConfig: d.keepAlive(), Control: func(_, _ string, raw syscall.RawConn) error {
-		opened()
-		return raw.Control(func(fd uintptr) { prepareDial(fd, tos) })
-	}}
-	dialer.SetMultipathTCP(false)
-	local := d.config.Addr
-	if !local.IsUnspecified() {
-		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(local, 0))
-	}
-	tcp, err := dialer.DialContext(ctx, "tcp", dst.String())
-	if err = systemError(err); errors.Is(err, syscall.EINVAL) && local.IsLoopback() {
-		return nil, fmt.Errorf("%v cannot be reached from the loopback address %v: %w", dst, local, syscall.ENETUNREACH)
-	}
+func (h *handshake) exchange(ctx context.Context, request []byte, offered wire.RTR, tos uint8) {
+	c := h.conn
+	tcp, err := c.dev.connect(ctx, c.remote, tos)
 	if err != nil {
-		return nil, err
+		c.Lock()
+		defer c.Unlock()
+		h.dialFailed(device.Event{Kind: device.CallFailed, Err: err})
+		return
 	}
-	return tcp.(*net.TCPConn), nil
+	_, _ = tcp.Write(request) // A write that fails makes the read fail too.
+	reply, err := readHandshake(ctx, tcp, wire.Reply)
+
+	c.Lock()
+	defer c.Unlock()
+	failure := replyFailure(reply, err)
+	if failure.Kind == 0 && c.state == dialling {
+		err := c.adopt(tcp)
+		if err == nil {
+			h.agree(reply, offered)
+			return
+		}
+		failure = device.Event{Kind: device.CallFailed, Err: err}
+	}
+	_ = tcp.Close()
+	h.dialFailed(failure)
 }
 
 // replyFailure is the event for an answer that is not an acceptance, if it is not.
@@ -102,17 +90,26 @@ func replyFailure(reply wire.Handshake, err error) device.Event {
 	return device.Event{}
 }
 
-func (c *conn) dialFailed(event device.Event) {
-	if c.state == dialling {
+// cancel ends a dial for this side's own disconnect.
+func (h *handshake) cancel() {
+	if h.cancelDial != nil {
+		h.cancelDial()
+	}
+	h.dialFailed(device.Event{Kind: device.Disconnected})
+}
+
+func (h *handshake) dialFailed(event device.Event) {
+	if c := h.conn; c.state == dialling {
 		c.state = closed
 		c.conclude(event)
 	}
 }
 
 // agree takes the acceptor's terms.
-func (c *conn) agree(reply wire.Handshake, offered wire.RTR) {
+func (h *handshake) agree(reply wire.Handshake, offered wire.RTR) {
+	c := h.conn
 	c.state, c.crc = confirming, reply.CRC || !c.dev.config.NoCRC
-	c.sock.serveFrom(c.qp.poller)
+	c.startServing()
 	if reply.Enhanced {
 		c.readsOut = min(c.readsOut, int(reply.IRD))
 		if reply.ORD != wire.DepthUnset {
@@ -127,18 +124,38 @@ func (c *conn) agree(reply wire.Handshake, offered wire.RTR) {
 		if c.readsOut == 0 {
 			offered &^= wire.RTRRead
 		}
-		if c.rtr = chooseRTR(reply.RTR & offered); c.rtr == 0 {
+		h.rtr = chooseRTR(reply.RTR & offered)
+		if h.rtr == 0 {
 			c.refuse(wire.Terminate{Code: wire.NoMatchingRTR})
 			return
 		}
-		*c.tx.queue.push(nil) = sendEntry{SendWR: device.SendWR{Opcode: rtrOpcodes[c.rtr], RKey: rtrKey}, internal: true}
+		c.qp.Sends.PostInternal(device.SendWR{Opcode: rtrOpcodes[h.rtr], RKey: device.EmptyKey})
 	}
-	c.establish(reply.PrivateData)
-	if c.rtr == wire.RTRWrite {
-		c.reminders = len(reminderWaits)
-		c.setDeadline(reminderWaits[0])
+	h.establish(reply.PrivateData)
+	if h.rtr == wire.RTRWrite {
+		h.expectsFrame = true
+		h.scheduleReminder()
 	}
-	c.transmit()
+	c.writer.transmit()
 }
 
 var rtrOpcodes = [...]device.Opcode{wire.RTRSend: device.OpSend, wire.RTRWrite: device.OpWrite, wire.RTRRead: device.OpRead}
+
+func (h *handshake) scheduleReminder() {
+	if pause, ok := device.FirstFrameReminder(h.reminders); ok {
+		h.reminderTimer.Set(pause)
+	}
+}
+
+// remind repeats a write that served as the ready-to-receive message.
+func (h *handshake) remind() {
+	w := &h.conn.writer
+	if !w.midMessage {
+		w.appendFrame(wire.Header{Opcode: wire.OpWrite, STag: uint32(device.EmptyKey), Last: true}, nil)
+	}
+	h.reminders++
+	h.scheduleReminder()
+	w.transmit()
+}
+
+func (h *handshake) stopReminding() { h.reminderTimer.Stop() }

@@ -5,8 +5,11 @@ import (
 	"syscall"
 
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/device/emul"
 	"github.com/udapl/udapl/internal/device/soft/wire"
 )
+
+// This file has the ways in which a connection fails.
 
 // fail reports a fault and stops the connection. The first cause is the one kept.
 func (c *conn) fail(err error) {
@@ -14,7 +17,7 @@ func (c *conn) fail(err error) {
 	if !c.concluded && c.state != requested {
 		c.dev.config.Logger.Warn("connection failed", "peer", c.remote, "error", err)
 		if c.wasOpen {
-			c.dev.events.raise(device.Event{Kind: device.QPError, QP: c.qp, Err: err})
+			c.dev.Raise(device.Event{Kind: device.QPError, QP: c.qp, Err: err})
 			c.conclude(device.Event{Kind: device.Disconnected})
 		} else {
 			c.conclude(device.Event{Kind: device.ConnectError, Err: err})
@@ -30,8 +33,7 @@ func (c *conn) terminate(message wire.Terminate, err error) {
 		c.stop()
 		return
 	}
-	header := wire.Header{Opcode: wire.OpTerminate, MSN: 1, Last: true}
-	c.tx.backlog = wire.AppendFrame(c.tx.backlog, header, message.Append(nil), c.crc)
+	c.writer.appendFrame(wire.Header{Opcode: wire.OpTerminate, MSN: 1, Last: true}, message.Append(nil))
 	c.fail(err)
 }
 
@@ -41,27 +43,48 @@ func (c *conn) refuse(message wire.Terminate) {
 		message.Code, syscall.EPROTO))
 }
 
-// refuseFrame is refuse for the frame being received.
-func (c *conn) refuseFrame(code wire.Code) {
-	c.refuse(wire.Terminate{Code: code, Frame: c.rx.frame, HasFrame: true})
+var violationCodes = [...]wire.Code{
+	emul.InvalidKey:       wire.InvalidSTag,
+	emul.ForeignKey:       wire.ForeignSTag,
+	emul.AccessDenied:     wire.AccessDenied,
+	emul.AddressWraps:     wire.OffsetWraps,
+	emul.OutOfBounds:      wire.OutOfBounds,
+	emul.Misaligned:       wire.Malformed,
+	emul.CannotInvalidate: wire.CannotInvalidate,
+	emul.PageFault:        wire.AccessDenied,
+}
+
+var errAccessFaulted = fmt.Errorf("this side ended the connection because the peer's access failed: %w", emul.ErrPageFault)
+
+// refuseAccess is refuse for an access to memory, and chooses the message's code.
+func (c *conn) refuseAccess(message wire.Terminate, violation emul.Violation) {
+	message.Code = violationCodes[violation]
+	if message.Frame.Opcode == wire.OpWrite {
+		message.Code = message.Code.Tagged()
+	}
+	if violation == emul.PageFault {
+		c.terminate(message, errAccessFaulted)
+	} else {
+		c.refuse(message)
+	}
 }
 
 // failLocally ends the connection for a work request that cannot be carried out.
 func (c *conn) failLocally(cause error) {
-	c.terminate(wire.Terminate{Code: wire.LocalFailure},
-		fmt.Errorf("this side ended the connection because a work request failed: %w", cause))
+	c.terminate(wire.Terminate{Code: wire.LocalFailure}, requestFailed(cause))
 }
 
-var errLocalAccess = fmt.Errorf("its buffer is not registered memory of its zone with the rights needed: %w",
-	syscall.EACCES)
+func requestFailed(cause error) error {
+	return fmt.Errorf("this side ended the connection because a work request failed: %w", cause)
+}
 
-// lose gives up on a socket that has failed or fallen silent.
+// lose gives up on a transport that has failed or fallen silent.
 func (c *conn) lose(cause error) {
-	if c.state == closing && c.sock.undelivered() == 0 {
+	if c.state == closing && c.writer.delivered() == c.writer.bytes {
 		c.conclude(device.Event{Kind: device.Disconnected})
 	}
-	if c.state == open && c.tx.queue.len() > 0 {
-		c.blame(c.tx.queue.head, device.StatusRetryExceeded)
+	if c.state == open && c.qp.Sends.Len() > 0 {
+		c.qp.Sends.Fail(c.qp.Sends.Head(), device.StatusRetryExceeded)
 	}
 	c.fail(fmt.Errorf("this side lost the connection: %w", cause))
 	c.state = closed
@@ -69,36 +92,10 @@ func (c *conn) lose(cause error) {
 
 // terminated handles the peer's Terminate.
 func (c *conn) terminated(message wire.Terminate) {
-	if i, found := c.culprit(message); found {
-		c.blame(i, remoteStatus(message.Code))
+	if i, found := c.writer.requestOf(message.Frame); found && message.HasFrame {
+		c.qp.Sends.Fail(i, remoteStatus(message.Code))
 	}
 	c.fail(fmt.Errorf("the peer ended the connection, reporting %v: %w", message.Code, syscall.ECONNABORTED))
-}
-
-// culprit finds the outstanding request that a Terminate complains of.
-func (c *conn) culprit(message wire.Terminate) (uint64, bool) {
-	if !message.HasFrame {
-		return 0, false
-	}
-	frame := message.Frame
-	for i := c.tx.queue.head; i <= c.tx.next && i < c.tx.queue.tail; i++ {
-		e := c.tx.queue.at(i)
-		var match bool
-		switch {
-		case frame.Opcode == wire.OpWrite:
-			match = (e.Opcode == device.OpWrite || e.Opcode == device.OpWriteImm) &&
-				uint32(e.RKey) == frame.STag && frame.Offset-e.RemoteAddr < uint64(e.length)
-		case frame.Opcode.Tagged():
-		case frame.Opcode.Queue() == wire.QueueRequest:
-			match = e.awaitsResponse() && e.msn == frame.MSN
-		case frame.Opcode.Queue() == wire.QueueSend:
-			match = !e.awaitsResponse() && e.msn == frame.MSN
-		}
-		if match {
-			return i, true
-		}
-	}
-	return 0, false
 }
 
 func remoteStatus(code wire.Code) device.Status {
@@ -111,19 +108,4 @@ func remoteStatus(code wire.Code) device.Status {
 		return device.StatusRemoteInvalid
 	}
 	return device.StatusRemoteOperation
-}
-
-// blame completes send queue entry i with status. Those before it are flushed,
-// or its completion would pass them off as successes.
-func (c *conn) blame(i uint64, status device.Status) {
-	for queue := &c.tx.queue; queue.head <= i; queue.head++ {
-		e := queue.at(queue.head)
-		completion := device.Completion{ID: e.ID, QP: c.qp.num, Status: device.StatusFlushed}
-		if queue.head == i {
-			completion.Status = status
-		}
-		if e.discardBinding(); !e.internal {
-			c.qp.sendCQ.push(true, completion)
-		}
-	}
 }

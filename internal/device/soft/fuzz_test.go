@@ -2,7 +2,8 @@ package soft
 
 import (
 	"bytes"
-	"io"
+	"encoding/binary"
+	"iter"
 	"slices"
 	"testing"
 	"time"
@@ -10,74 +11,68 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/device/emul"
 	"github.com/udapl/udapl/internal/device/soft/wire"
 )
 
-// scriptedSocket gives the engine fixed input, and moves few bytes a call.
-type scriptedSocket struct {
-	input, output []byte
-	step, unread  int
-}
-
-func (s *scriptedSocket) read(first, second []byte) (int, error) {
-	if len(first) == 0 {
-		panic("a read with no room")
-	}
-	if len(s.input) == 0 {
-		return 0, io.EOF
-	}
-	input := s.input[:min(s.step, len(s.input))]
-	n := copy(first, input)
-	n += copy(second, input[n:])
-	s.input = s.input[n:]
-	return n, nil
-}
-
-func (s *scriptedSocket) write(pieces [][]byte) (int, error) {
-	all := bytes.Join(pieces, nil)
-	n := min(s.step, len(all))
-	s.output = append(s.output, all[:n]...)
-	return n, nil
-}
-
-func (*scriptedSocket) serveFrom(*poller)     {}
-func (*scriptedSocket) watch(_, _ bool) error { return nil }
-func (*scriptedSocket) flushed() bool         { return true }
-func (s *scriptedSocket) undelivered() int    { return s.unread }
-func (*scriptedSocket) hungUp() bool          { return false }
-func (*scriptedSocket) setTOS(uint8)          {}
-func (*scriptedSocket) closeWrite()           {}
-func (*scriptedSocket) close()                {}
-
-// scriptedEnd is an open connection over sock, on a device with no goroutine.
-func scriptedEnd(t *testing.T, sock socket, crc bool) (*end, *conn) {
-	config, _ := Config{PeerTimeout: time.Hour}.withDefaults()
-	h := &host{t: t, dev: &adapter{
-		config: config, ctx: t.Context(), pollers: fuzzPollers, conns: map[*conn]struct{}{}, load: map[*poller]int{},
-	}}
-	h.pd, _ = h.dev.AllocPD()
-	c := &conn{dev: h.dev, sock: sock, state: open, wasOpen: true, crc: crc, readsIn: 2, readsOut: 2}
-	e := h.newEnd(device.QPConfig{})
-	require.NoError(t, h.dev.track(c))
-	require.NoError(t, e.qp.(*queuePair).join(c))
-	return e, c
-}
-
 const (
-	fuzzKey   = 0x1234
-	fuzzAddr  = 0x10000
+	fuzzKey   = 0x6b65793f
+	fuzzAddr  = 0x61646472_00010000
 	fuzzSize  = 3 * directMin
 	fuzzGuard = 64
 )
 
-// withCRCs corrects the CRCs of stream, which no fuzzer could guess.
-func withCRCs(stream []byte) []byte {
-	stream = bytes.Clone(stream)
-	for rest := stream; len(rest) >= wire.LengthSize && len(rest) >= wire.FrameSize(rest); rest = rest[wire.FrameSize(rest):] {
-		body := rest[:wire.FrameSize(rest)-wire.CRCSize]
+// aimAt turns fuzzKey and fuzzAddr in stream into m's, and corrects the CRCs. No fuzzer
+// could guess those.
+func aimAt(stream []byte, m memory) []byte {
+	encode := binary.BigEndian.AppendUint32
+	stream = bytes.ReplaceAll(stream, encode(nil, fuzzKey), encode(nil, uint32(m.RKey())))
+	for rest := stream; ; rest = rest[8:] {
+		i := bytes.Index(rest, encode(nil, fuzzAddr>>32))
+		if i < 0 || len(rest) < i+8 {
+			break
+		}
+		rest = rest[i:]
+		binary.BigEndian.PutUint64(rest, binary.BigEndian.Uint64(rest)-fuzzAddr+m.Addr())
+	}
+	for frame := range wholeFrames(stream) {
+		body := frame[:len(frame)-wire.CRCSize]
 		wire.AppendSum(body, wire.Sum(0, body))
 	}
 	return stream
+}
+
+func wholeFrames(stream []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for len(stream) >= wire.LengthSize && len(stream) >= wire.FrameSize(stream) {
+			size := wire.FrameSize(stream)
+			if !yield(stream[:size]) {
+				return
+			}
+			stream = stream[size:]
+		}
+	}
+}
+
+func requireValidFrames(t *testing.T, output []byte, crc bool) {
+	for frame := range wholeFrames(output) {
+		_, code := new(wire.Header).Parse(frame)
+		require.Equal(t, wire.OK, code)
+		require.True(t, !crc || wire.SumMatches(frame))
+	}
+}
+
+// guardedMemory is a region with zeros around it. check shows that nobody holds it, and
+// that nothing was stored outside.
+func guardedMemory(e *end) (m memory, check func()) {
+	guarded := make([]byte, fuzzSize+2*fuzzGuard)
+	m = e.RegisterBytes(guarded[fuzzGuard:][:fuzzSize], allAccess)
+	return m, func() {
+		held := time.AfterFunc(patience, func() { panic("the region is still held") })
+		defer held.Stop()
+		require.NoError(e.T, m.Close())
+		require.Equal(e.T, make([]byte, 2*fuzzGuard), slices.Concat(guarded[:fuzzGuard], guarded[fuzzGuard+fuzzSize:]))
+	}
 }
 
 // FuzzEngine feeds an open connection anything. It must end, keep inside its
@@ -104,44 +99,26 @@ func FuzzEngine(f *testing.F) {
 	}).Append(nil)), uint16(9), false)
 
 	f.Fuzz(func(t *testing.T, input []byte, step uint16, crc bool) {
-		if crc {
-			input = withCRCs(input)
-		}
-		sock := &scriptedSocket{input: input, step: int(step) + 1}
+		sock := &scriptedTransport{step: int(step) + 1}
 		e, c := scriptedEnd(t, sock, crc)
-		guarded := make([]byte, fuzzSize+2*fuzzGuard)
-		mr, err := e.pd.Register(guarded[fuzzGuard:][:fuzzSize], allAccess)
-		require.NoError(t, err)
-		r := mr.(*region)
-		r.key, r.addr = fuzzKey, fuzzAddr
-		e.dev.keys.grants.Store(r.key, &r.grant)
-
-		m := memory{MR: mr}
+		m, check := guardedMemory(e)
+		sock.input = aimAt(input, m)
 		for range 3 {
-			e.recv(1, m.sge(0, 3), m.sge(8, 2*directMin))
+			e.Recv(1, m.SGE(0, 3), m.SGE(8, 2*directMin))
 		}
-		e.post(device.SendWR{Opcode: device.OpRead}, m.sge(0, 7), m.sge(16, 9))
-		e.post(device.SendWR{Opcode: device.OpFetchAdd}, m.sge(0, 8))
+		e.Post(device.SendWR{Opcode: device.OpRead}, m.SGE(0, 7), m.SGE(16, 9))
+		e.Post(device.SendWR{Opcode: device.OpFetchAdd}, m.SGE(0, 8))
 
 		for turns := 0; c.state != closed; turns++ {
 			require.Less(t, turns, len(input)+10*fuzzSize, "the engine is stuck")
-			if c.rx.starved {
-				e.recv(1)
-			} else if c.rx.ended {
+			if c.reader.waiting {
+				e.Recv(1)
+			} else if c.reader.ended {
 				require.NoError(t, c.disconnect())
 			}
-			c.mu.Lock()
-			c.serve(true, true)
+			c.Serve(emul.Readable | emul.Writable)
 		}
-		require.EqualValues(t, gateOpen, r.state.Load(), "the region is still held")
-		require.Equal(t, make([]byte, 2*fuzzGuard), slices.Concat(guarded[:fuzzGuard], guarded[fuzzGuard+fuzzSize:]))
-		for out := sock.output; len(out) >= wire.LengthSize && len(out) >= wire.FrameSize(out); out = out[wire.FrameSize(out):] {
-			_, code := new(wire.Header).Parse(out)
-			require.Equal(t, wire.OK, code)
-			require.True(t, !crc || wire.SumMatches(out[:wire.FrameSize(out)]))
-		}
+		check()
+		requireValidFrames(t, sock.output, crc)
 	})
 }
-
-// fuzzPollers lend buffers and nothing else.
-var fuzzPollers = []*poller{{}}

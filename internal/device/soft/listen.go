@@ -125,10 +125,10 @@ func (l *listener) greet(tcp *net.TCPConn, entry *list.Element) {
 	l.mu.Unlock()
 
 	id := &cmID{dev: d}
-	c := &conn{dev: d, id: id, state: requested, remote: addrPort(tcp.RemoteAddr())}
+	c := newConn(id, requested, addrPort(tcp.RemoteAddr()))
 	id.conn = c
 	if err == nil {
-		err = c.admit(tcp, request)
+		err = c.handshake.admit(tcp, request)
 	}
 	if err != nil {
 		_ = tcp.Close()
@@ -145,5 +145,5 @@ func (l *listener) greet(tcp *net.TCPConn, entry *list.Element) {
 	if request.Enhanced {
 		event.ReadsIn, event.ReadsOut = uint8(min(request.ORD, maxReads)), uint8(min(request.IRD, maxReads))
 	}
-	d.events.raiseThen(event, l.freeSlot)
+	d.RaiseThen(event, l.freeSlot)
 }

@@ -22,12 +22,12 @@ func requireGuest(t *testing.T) {
 
 func TestVanishedPeerBreaksTheConnection(t *testing.T) {
 	requireGuest(t)
-	sender, idle := newPair(t, Config{PeerTimeout: 3 * time.Second})
+	sender, idle := newPair(t, Settings{PeerTimeout: 3 * time.Second})
 	testenv.Run(t, "tc", "qdisc", "add", "dev", "lo", "root", "netem", "loss", "100%")
 	defer testenv.Run(t, "tc", "qdisc", "del", "dev", "lo", "root")
-	sender.send()
-	require.ErrorIs(t, sender.expectBroken(), syscall.ETIMEDOUT)
-	require.ErrorIs(t, idle.expectBroken(), syscall.ETIMEDOUT)
+	sender.Send()
+	require.ErrorIs(t, sender.ExpectBroken(), syscall.ETIMEDOUT)
+	require.ErrorIs(t, idle.ExpectBroken(), syscall.ETIMEDOUT)
 }
 
 func TestNoRoute(t *testing.T) {
@@ -36,8 +36,8 @@ func TestNoRoute(t *testing.T) {
 		netip.IPv4Unspecified(): "198.51.100.1:7",
 		loopback:                "192.0.2.150:7", // on the link, but not from there
 	} {
-		h := newHost(t, Config{Addr: local})
-		h.newEnd(device.QPConfig{}).connect(netip.MustParseAddrPort(dst), terms)
-		require.ErrorIs(t, h.expect(device.CallFailed).Err, syscall.ENETUNREACH)
+		h := newHostAt(t, local, Settings{})
+		h.NewEnd(device.QPConfig{}).Connect(netip.MustParseAddrPort(dst), terms)
+		require.ErrorIs(t, h.Expect(device.CallFailed).Err, syscall.ENETUNREACH)
 	}
 }

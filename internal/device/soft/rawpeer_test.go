@@ -46,20 +46,20 @@ func rawListen(t *testing.T) *net.TCPListener {
 // rawRequester has the device accept request, and returns its reply.
 func rawRequester(t *testing.T, request wire.Handshake) (*rawPeer, *end, wire.Handshake) {
 	t.Helper()
-	h := newHost(t, Config{})
-	p := dialRaw(t, h.listen())
+	h := newHost(t, Settings{})
+	p := dialRaw(t, h.Listen())
 	p.write(request.Append(nil, wire.Request))
-	e := h.newEnd(device.QPConfig{}).accept(terms)
+	e := h.NewEnd(device.QPConfig{}).Accept(terms)
 	reply := p.handshake(wire.Reply)
 	p.crc = reply.CRC
 	return p, e, reply
 }
 
 // rawAcceptor has the device connect, and reads its request.
-func rawAcceptor(t *testing.T, config Config) (*rawPeer, *end) {
+func rawAcceptor(t *testing.T, config Settings) (*rawPeer, *end) {
 	t.Helper()
 	l := rawListen(t)
-	e := newHost(t, config).newEnd(device.QPConfig{}).connect(addrPort(l.Addr()), terms)
+	e := newHost(t, config).NewEnd(device.QPConfig{}).Connect(addrPort(l.Addr()), terms)
 	tcp, err := l.AcceptTCP()
 	p := newRawPeer(t, tcp, err)
 	p.crc = p.handshake(wire.Request).CRC
@@ -67,11 +67,11 @@ func rawAcceptor(t *testing.T, config Config) (*rawPeer, *end) {
 }
 
 // rawPair is an established connection on which nothing has been sent.
-func rawPair(t *testing.T, config Config) (*rawPeer, *end) {
+func rawPair(t *testing.T, config Settings) (*rawPeer, *end) {
 	t.Helper()
 	p, e := rawAcceptor(t, config)
 	p.write((&wire.Handshake{Revision: 1, CRC: p.crc}).Append(nil, wire.Reply))
-	e.expect(device.Established)
+	e.Expect(device.Established)
 	return p, e
 }
 

@@ -10,22 +10,21 @@ import (
 	"os"
 	"sync/atomic"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/udapl/udapl/internal/device/emul"
 )
 
 // rawSocket is a descriptor that Go's netpoller does not know. Its calls never
 // block, so they bypass the scheduler too, and never cost a thread.
 type rawSocket struct {
-	conn   *conn
-	fd     int
-	poller *poller
-	slot   int32
-
-	input, room bool   // what the conn waits for
-	direct      bool   // a spinner reads it without asking epoll
-	events      uint32 // what epoll watches; with none, the socket is not in the set
+	source  emul.Source
+	fd      int
+	watch   *emul.Watch // nil until serveFrom
+	finSent bool
 }
 
 // prepareDial sets the options that must precede a connect.
@@ -36,24 +35,36 @@ func prepareDial(fd uintptr, tos uint8) {
 }
 
 // newSocket takes tcp over, unless it fails.
-func newSocket(c *conn, tcp *net.TCPConn) (socket, error) {
+func newSocket(d *adapter, source emul.Source, tcp *net.TCPConn) (transport, error) {
 	raw, err := tcp.SyscallConn()
 	if err != nil {
 		return nil, err
 	}
-	s := &rawSocket{conn: c}
+	s := &rawSocket{source: source}
 	var dupErr error
-	c.dev.opening.Lock()
+	d.opening.Lock()
 	err = raw.Control(func(fd uintptr) { s.fd, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
-	c.dev.opening.Unlock()
-	if err = cmp.Or(err, os.NewSyscallError("fcntl", dupErr)); err != nil {
+	d.opening.Unlock()
+	if err := cmp.Or(err, os.NewSyscallError("fcntl", dupErr)); err != nil {
 		return nil, err
 	}
 	_ = tcp.Close()
-	// Keepalives cover only a connection with nothing to send.
-	limit := min(max(c.dev.config.PeerTimeout.Milliseconds(), 1), math.MaxInt32)
-	_ = unix.SetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(limit))
 	return s, nil
+}
+
+// limitStalls also finds a vanished peer, as keepalives do only with nothing to send.
+func (s *rawSocket) limitStalls(limit time.Duration) {
+	milliseconds := min(max(limit.Milliseconds(), 1), math.MaxInt32)
+	_ = unix.SetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(milliseconds))
+}
+
+func (s *rawSocket) silence() time.Duration {
+	info, err := unix.GetsockoptTCPInfo(s.fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	// The answer to the latest retransmission or window probe may be on its way.
+	if err != nil || info.Retransmits <= 1 && info.Probes <= 1 {
+		return 0
+	}
+	return time.Duration(info.Last_ack_recv) * time.Millisecond
 }
 
 func (s *rawSocket) setTOS(tos uint8) {
@@ -64,34 +75,13 @@ func (s *rawSocket) setTOS(tos uint8) {
 	}
 }
 
-func (s *rawSocket) serveFrom(p *poller) { s.poller, s.slot = p, p.sockets.add(s) }
+func (s *rawSocket) serveFrom(p *emul.Poller) { s.watch = p.Watch(s.fd, s.source) }
 
-func (s *rawSocket) watch(input, room bool) error {
-	s.input, s.room = input, room
-	var events uint32
-	if input && !s.direct {
-		events = unix.EPOLLIN
-	}
-	if room {
-		events |= unix.EPOLLOUT
-	}
-	if events == s.events || s.poller == nil {
+func (s *rawSocket) want(wanted emul.Readiness) error {
+	if s.watch == nil {
 		return nil
 	}
-	// A socket that waits for nothing leaves the set, where a hang-up would
-	// still be reported again and again.
-	op, change := unix.EPOLL_CTL_MOD, int32(0)
-	if s.events == 0 {
-		op, change = unix.EPOLL_CTL_ADD, 1
-	} else if events == 0 {
-		op, change = unix.EPOLL_CTL_DEL, -1
-	}
-	if err := unix.EpollCtl(s.poller.set, op, s.fd, &unix.EpollEvent{Events: events, Fd: s.slot}); err != nil {
-		return os.NewSyscallError("epoll_ctl", err)
-	}
-	s.events = events
-	s.poller.watched.Add(change)
-	return nil
+	return s.watch.Want(wanted)
 }
 
 // transfers tells the race detector that a read follows the write that it saw,
@@ -111,7 +101,7 @@ func (s *rawSocket) read(first, second []byte) (int, error) {
 	if errno != 0 {
 		return 0, transferError("recv", errno)
 	}
-	if raceDetector {
+	if emul.RaceDetector {
 		transfers.Add(1)
 	}
 	if n == 0 {
@@ -121,7 +111,7 @@ func (s *rawSocket) read(first, second []byte) (int, error) {
 }
 
 func (s *rawSocket) write(pieces [][]byte) (int, error) {
-	if raceDetector {
+	if emul.RaceDetector {
 		transfers.Add(1)
 	}
 	var n uintptr
@@ -135,6 +125,9 @@ func (s *rawSocket) write(pieces [][]byte) (int, error) {
 			vector[i] = iovec(piece)
 		}
 		n, errno = s.message(unix.SYS_SENDMSG, vector[:len(pieces)], unix.MSG_NOSIGNAL)
+	}
+	if errno == unix.EFAULT {
+		return 0, nil
 	}
 	if errno != 0 {
 		return 0, transferError("send", errno)
@@ -162,12 +155,24 @@ func transferError(call string, errno syscall.Errno) error {
 	return os.NewSyscallError(call, errno)
 }
 
+func (s *rawSocket) segmentSize() int {
+	// Only loopback has larger segments than this, and it tells of half its own at first.
+	const largestJumbo = 10_000
+	size, _ := unix.GetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG)
+	if size > largestJumbo {
+		return 0
+	}
+	return size
+}
+
 func (*rawSocket) flushed() bool { return true }
 
-func (s *rawSocket) undelivered() int {
-	const fin = 1 // counts as a byte
+func (s *rawSocket) undelivered() (int, bool) {
 	n, _ := unix.IoctlGetInt(s.fd, unix.SIOCOUTQ)
-	return max(n-fin, 0)
+	if s.finSent {
+		n-- // It counts as a byte.
+	}
+	return max(n, 0), true
 }
 
 func (s *rawSocket) hungUp() bool {
@@ -179,14 +184,11 @@ func (s *rawSocket) hungUp() bool {
 	}
 }
 
-func (s *rawSocket) closeWrite() { _ = unix.Shutdown(s.fd, unix.SHUT_WR) }
+func (s *rawSocket) closeWrite() { s.finSent = unix.Shutdown(s.fd, unix.SHUT_WR) == nil }
 
 func (s *rawSocket) close() {
-	if s.poller != nil {
-		// Closing would not leave the set while a child that has yet to exec holds a copy.
-		_ = s.watch(false, false)
-		s.poller.direct.CompareAndSwap(s, nil)
-		s.poller.sockets.remove(s.slot)
+	if s.watch != nil {
+		s.watch.Close()
 	}
 	_ = unix.Close(s.fd)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/device/devicetest"
 	"github.com/udapl/udapl/internal/device/soft/wire"
 	"github.com/udapl/udapl/internal/testenv"
 )
@@ -83,37 +84,37 @@ func (r *recording) proxy(t *testing.T, dst netip.AddrPort) (addr netip.AddrPort
 
 func TestTsharkDecodesEveryMessage(t *testing.T) {
 	tshark := testenv.Tool(t, "tshark")
-	near, far := newHost(t, Config{}), newHost(t, Config{})
+	near, far := newHost(t, Settings{}), newHost(t, Settings{})
 	var r recording
-	addr, wait := r.proxy(t, far.listen())
-	a, b := link(near.newEnd(device.QPConfig{}), far.newEnd(device.QPConfig{}), addr)
+	addr, wait := r.proxy(t, far.Listen())
+	a, b := devicetest.Link(near.NewEnd(device.QPConfig{}), far.NewEnd(device.QPConfig{}), addr)
 
 	const large = 2*maxPayload + 1001
-	local, remote := a.random(large), b.random(large)
-	window, err := b.pd.AllocWindow(device.WindowType2)
+	local, remote := a.Random(large), b.Random(large)
+	window, err := b.PD.AllocWindow(device.WindowType2)
 	require.NoError(t, err)
-	key := b.bind(window, remote, 0).RKey
-	b.succeed()
+	key := b.Bind(window, remote, 0).RKey
+	b.Succeed()
 	for _, size := range []int{61, large} {
 		for _, flags := range []device.SendFlags{0, device.SendSolicited} {
 			for _, wr := range []device.SendWR{
-				{Opcode: device.OpSend}, {Opcode: device.OpSendInvalidate, RKey: key}, remote.at(device.OpWriteImm, 0),
+				{Opcode: device.OpSend}, {Opcode: device.OpSendInvalidate, RKey: key}, remote.At(device.OpWriteImm, 0),
 			} {
-				b.recv(1, remote.all())
+				b.Recv(1, remote.All())
 				wr.Flags = flags
-				a.do(wr, local.sge(0, size))
-				b.succeed()
+				a.Do(wr, local.SGE(0, size))
+				b.Succeed()
 			}
 		}
-		a.do(remote.at(device.OpRead, 0), local.sge(0, size))
+		a.Do(remote.At(device.OpRead, 0), local.SGE(0, size))
 	}
-	add := remote.at(device.OpFetchAdd, 0)
+	add := remote.At(device.OpFetchAdd, 0)
 	add.CompareAdd = 1234
-	a.do(add, local.sge(0, 8))
-	swap := remote.at(device.OpCompareSwap, 0)
+	a.Do(add, local.SGE(0, 8))
+	swap := remote.At(device.OpCompareSwap, 0)
 	swap.CompareAdd, swap.Swap = 55, 66
-	a.do(swap, local.sge(0, 8))
-	a.post(remote.at(device.OpRead, 1), local.all())
+	a.Do(swap, local.SGE(0, 8))
+	a.Post(remote.At(device.OpRead, 1), local.All())
 	expectRefusal(t, a, b, wire.OutOfBounds)
 	wait()
 

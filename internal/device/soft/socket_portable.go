@@ -6,45 +6,22 @@ import (
 	"errors"
 	"io"
 	"net"
-	"runtime"
 	"sync"
 	"time"
+
+	"github.com/udapl/udapl/internal/device/emul"
 )
-
-// poller has little to do here, since each socket has its own goroutines.
-type poller struct{ spares spares }
-
-type spinner struct{ passes uint }
-
-func pollerCount() int                    { return min(runtime.GOMAXPROCS(0), 16) }
-func newPoller() (*poller, error)         { return &poller{}, nil }
-func (*poller) close()                    {}
-func (*poller) interrupt()                {}
-func (*poller) addStraddlers(int)         {}
-func (*poller) flush()                    {}
-func (*poller) postpone(*conn, bool) bool { return false }
-func (*poller) park(s *sleeper)           { <-s.bell }
-
-// progress makes way for the sockets' goroutines. Go looks at the network only
-// when a processor is idle, or every 10 ms, so yielding alone is not enough.
-func (*poller) progress(spin *spinner) {
-	const passesPerPause, pause = 256, 20 * time.Microsecond
-	if spin.passes++; spin.passes%passesPerPause == 0 {
-		time.Sleep(pause)
-	} else {
-		runtime.Gosched()
-	}
-}
 
 func prepareDial(uintptr, uint8) {}
 
 // netSocket makes a net.TCPConn look as if it never blocked, by copying through
 // a buffer each way. One goroutine reads; another lives while there is output.
 type netSocket struct {
-	conn    *conn
+	source  emul.Source
+	workers *sync.WaitGroup
 	tcp     *net.TCPConn
 	drain   func()    // writeOut, bound once
-	changed sync.Cond // on the conn's lock: input is wanted, or the socket closed
+	changed sync.Cond // on the source's lock: input is wanted, or the socket closed
 
 	input     []byte
 	readErr   error
@@ -58,10 +35,10 @@ type netSocket struct {
 }
 
 // newSocket takes tcp over.
-func newSocket(c *conn, tcp *net.TCPConn) (socket, error) {
-	s := &netSocket{conn: c, tcp: tcp}
-	s.changed.L, s.drain = &c.mu, s.writeOut
-	c.dev.workers.Go(s.readIn)
+func newSocket(d *adapter, source emul.Source, tcp *net.TCPConn) (transport, error) {
+	s := &netSocket{source: source, workers: &d.workers, tcp: tcp}
+	s.changed.L, s.drain = source, s.writeOut
+	s.workers.Go(s.readIn)
 	return s, nil
 }
 
@@ -85,16 +62,16 @@ func (s *netSocket) readIn() {
 	}
 }
 
-// offer runs the engine until it has taken input, and reports whether more may come.
+// offer has the source served until it has taken input, and reports whether more may come.
 func (s *netSocket) offer(input []byte, err error) bool {
-	c := s.conn
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	s.source.Lock()
+	defer s.source.Unlock()
 	s.input, s.readErr = input, err
 	for !s.closed && (len(s.input) > 0 || err != nil) {
 		if s.wanted {
-			c.serve(true, false)
-			c.mu.Lock()
+			s.source.Unlock()
+			s.source.Serve(emul.Readable)
+			s.source.Lock()
 		} else {
 			s.changed.Wait()
 		}
@@ -107,13 +84,17 @@ func (s *netSocket) read(first, second []byte) (int, error) {
 	if len(s.input) == 0 {
 		return 0, s.readErr
 	}
-	n := copy(first, s.input)
+	if !emul.Copy(first, s.input) {
+		return 0, emul.ErrPageFault
+	}
+	n := min(len(first), len(s.input))
 	n += copy(second, s.input[n:])
 	s.input = s.input[n:]
 	return n, nil
 }
 
-func (s *netSocket) watch(input, _ bool) error {
+func (s *netSocket) want(wanted emul.Readiness) error {
+	input := wanted&emul.Readable != 0
 	if input && !s.wanted {
 		s.changed.Signal()
 	}
@@ -131,11 +112,15 @@ func (s *netSocket) write(pieces [][]byte) (int, error) {
 	}
 	before := len(s.output)
 	for _, piece := range pieces {
-		s.output = append(s.output, piece[:min(len(piece), largeSize-len(s.output))]...)
+		room := s.output[len(s.output):largeSize]
+		if !emul.Copy(room, piece) {
+			break
+		}
+		s.output = s.output[:len(s.output)+min(len(room), len(piece))]
 	}
 	if !s.writing {
 		s.writing = true
-		s.conn.dev.workers.Add(1)
+		s.workers.Add(1)
 		go s.drain()
 	}
 	s.unwritten += len(s.output) - before
@@ -143,30 +128,44 @@ func (s *netSocket) write(pieces [][]byte) (int, error) {
 }
 
 func (s *netSocket) writeOut() {
-	c := s.conn
-	defer c.dev.workers.Done()
-	c.mu.Lock()
+	defer s.workers.Done()
+	s.source.Lock()
 	for s.store != nil {
 		output, store := s.output, s.store
 		s.output, s.store = nil, nil
-		c.serve(false, true)
+		s.source.Unlock()
+		s.source.Serve(emul.Writable)
 		n, err := s.tcp.Write(output)
 		store.free()
-		c.mu.Lock()
-		if s.unwritten -= n; s.writeErr == nil {
+		s.source.Lock()
+		s.unwritten -= n
+		if s.writeErr == nil {
 			s.writeErr = systemError(err)
 		}
 	}
 	s.writing = false
-	c.serve(false, true)
+	s.source.Unlock()
+	s.source.Serve(emul.Writable)
 }
 
-func (*netSocket) serveFrom(*poller)  {}
-func (*netSocket) setTOS(uint8)       {}
-func (s *netSocket) flushed() bool    { return !s.writing }
-func (s *netSocket) undelivered() int { return s.unwritten }
-func (s *netSocket) hungUp() bool     { return errors.Is(s.readErr, io.EOF) }
-func (s *netSocket) closeWrite()      { _ = s.tcp.CloseWrite() }
+// segmentSize assumes Ethernet beyond this machine, since package net does not tell.
+func (s *netSocket) segmentSize() int {
+	const ethernet = 1428 // over IPv6, with timestamps
+	remote := addrPort(s.tcp.RemoteAddr()).Addr()
+	if remote.IsLoopback() || remote == addrPort(s.tcp.LocalAddr()).Addr() {
+		return 0
+	}
+	return ethernet
+}
+
+func (*netSocket) serveFrom(*emul.Poller)     {}
+func (*netSocket) setTOS(uint8)               {}
+func (s *netSocket) flushed() bool            { return !s.writing }
+func (s *netSocket) undelivered() (int, bool) { return s.unwritten, false }
+func (*netSocket) limitStalls(time.Duration)  {}
+func (*netSocket) silence() time.Duration     { return 0 }
+func (s *netSocket) hungUp() bool             { return errors.Is(s.readErr, io.EOF) }
+func (s *netSocket) closeWrite()              { _ = s.tcp.CloseWrite() }
 
 func (s *netSocket) close() {
 	s.closed = true

@@ -1,4 +1,4 @@
-package soft_test
+package iwarp
 
 import (
 	"context"

@@ -1,6 +1,6 @@
 //go:build guest
 
-package soft_test
+package iwarp
 
 import (
 	"bytes"
@@ -86,6 +86,7 @@ func withAndWithoutCRC(t *testing.T, test func(*testing.T, *pinger)) {
 }
 
 func TestServesRpingOnSoftIWARP(t *testing.T) {
+	testenv.WithoutTimeWait(t)
 	withAndWithoutCRC(t, func(t *testing.T, p *pinger) {
 		point, err := p.adapter.Listen(0, p.events, ia.ListenOptions{})
 		require.NoError(t, err)
