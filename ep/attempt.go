@@ -1,17 +1,14 @@
 package ep
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
-	"github.com/udapl/udapl/internal/memreg"
 	"github.com/udapl/udapl/internal/spi"
 	"github.com/udapl/udapl/internal/workq"
 )
@@ -27,39 +24,9 @@ type attempt struct {
 	active      bool
 	established bool
 	readsOut    int // agreed with the peer, once established
-	link        *link
+	link        *workq.Link
 	linkUsed    bool      // the provider has had it
 	releasedAt  time.Time // zero if the endpoint's close cut timewait short
-}
-
-// link is one queue pair, and what its completions have shown. A queue pair
-// cannot be tried twice: on soft iWARP a rejection leaves it unusable.
-type link struct {
-	memreg.Binder
-	// conn is set once the provider can be told, and cleared when it has no need.
-	conn      atomic.Pointer[spi.Conn]
-	fault     atomic.Pointer[error]
-	stopped   atomic.Bool
-	earlyData atomic.Bool
-}
-
-// review is how a completion, which holds no lock of the endpoint, reaches the provider.
-func (l *link) review() {
-	if conn := l.conn.Load(); conn != nil {
-		(*conn).Review()
-	}
-}
-
-func (l *link) fail(cause error) {
-	if l.fault.CompareAndSwap(nil, &cause) {
-		l.review()
-	}
-}
-
-func (l *link) raise(flag *atomic.Bool) {
-	if !flag.Swap(true) {
-		l.review()
-	}
 }
 
 // newAttempt makes the queue pair here, in the caller's goroutine: that is slow on
@@ -69,11 +36,11 @@ func (e *EP) newAttempt(op string, terms *spi.Terms) (*attempt, error) {
 		return nil, daterr.Refuse(op, dat.ErrInvalidState, "the endpoint has no EVD for connection events; set Config.EVD or Config.ConnectionEVD")
 	}
 	terms.ReadsIn, terms.ReadsOut = uint8(max(e.setup.MaxReadsIn, 0)), uint8(max(e.setup.MaxReadsOut, 0))
-	a := &attempt{ep: e, released: make(chan struct{})}
-	if err := a.makeQP(); err != nil {
+	link, err := e.queues.NewLink()
+	if err != nil {
 		return nil, daterr.Wrap(op, err)
 	}
-	return a, nil
+	return &attempt{ep: e, link: link, released: make(chan struct{})}, nil
 }
 
 func (e *EP) begin(a *attempt, conn spi.Conn, state dat.EPState) {
@@ -82,83 +49,30 @@ func (e *EP) begin(a *attempt, conn spi.Conn, state dat.EPState) {
 	e.unreleased = append(e.unreleased, a)
 }
 
-func (a *attempt) makeQP() error {
-	e, s := a.ep, a.ep.setup
-	requestHome, recvHome := s.homes()
-	config := device.QPConfig{
-		SendDepth: s.MaxRequests + workq.SpareRequests, SendSGE: s.MaxRequestSegments,
-		RecvDepth: s.MaxRecvs, RecvSGE: s.MaxRecvSegments,
-		Inline: e.adapter.Inline,
-	}
-	if s.SRQ != nil {
-		config.SRQ = s.SRQ.device
-	}
-	var err error
-	if config.SendCQ, err = requestHome.CQ(); err != nil {
-		return err
-	}
-	if config.RecvCQ, err = recvHome.CQ(); err != nil {
-		return err
-	}
-	qp, err := s.zone.PD.CreateQP(config)
-	if err != nil {
-		return err
-	}
-	a.link = &link{Binder: memreg.Binder{QP: qp}}
-	e.requests.attach(a.link, requestHome)
-	if err := e.recvs.attach(a.link, recvHome); err != nil {
-		a.dropQP(keepWork)
-		return err
-	}
-	return nil
+// report posts an event about the endpoint.
+func (e *EP) report(d spi.Dispatcher, event dat.Event) {
+	event.EP = e
+	d.Post(event)
 }
 
-// fate is what becomes of the work that a queue holds when its queue pair goes.
-type fate bool
-
-const (
-	keepWork  fate = false // for the next queue pair
-	flushWork fate = true
-)
-
-// dropQP does the flush itself, because devices lose completions: soft RoCE and
-// soft iWARP both take a receive in the error state and never report it.
-func (a *attempt) dropQP(work fate) {
-	e, l := a.ep, a.link
+func (a *attempt) closeLink(leftover workq.Leftover) {
+	a.link.Close(leftover)
 	a.link = nil
-	l.conn.Store(nil)
-	e.requests.unplug()
-	e.recvs.unplug()
-	stopErr := l.QP.SetError()
-	// Destroying a queue pair may take its completions out of the CQ.
-	e.drain()
-	l.RevokeAll()
-	if err := errors.Join(stopErr, l.QP.Destroy()); err != nil {
-		e.adapter.Log.Warn("could not free a queue pair", "error", err)
-	}
-	e.mark(e.requests.home, e.requests.detach())
-	e.mark(e.recvs.home, e.recvs.detach(work))
-}
-
-// drain retires what has arrived for both queues, which often share one CQ.
-func (e *EP) drain() {
-	e.requests.home.Update(nil)
-	if e.recvs.home != e.requests.home {
-		e.recvs.home.Update(nil)
-	}
 }
 
 func (a *attempt) Mutex() *sync.Mutex { return &a.ep.mu }
 
 func (a *attempt) NewQP() (device.QP, error) {
 	if a.linkUsed {
-		a.dropQP(keepWork)
-		if err := a.makeQP(); err != nil {
+		a.closeLink(workq.KeepReceives)
+		link, err := a.ep.queues.NewLink()
+		if err != nil {
 			return nil, err
 		}
+		a.link = link
 	}
 	a.linkUsed = true
-	a.link.conn.Store(&a.conn)
+	a.link.ReportTo(&a.conn)
 	return a.link.QP, nil
 }
 
@@ -166,24 +80,14 @@ func (a *attempt) Health() spi.Health {
 	if a.link == nil {
 		return spi.Health{}
 	}
-	a.ep.drain()
-	health := spi.Health{Stopped: a.link.stopped.Load(), EarlyData: a.link.earlyData.Load()}
-	if fault := a.link.fault.Load(); fault != nil {
-		health.Fault = *fault
-	}
-	return health
+	return a.link.Health()
 }
 
-func (a *attempt) Traffic() spi.Traffic {
-	arrived := a.ep.recvs.arrivals()
-	traffic := a.ep.requests.traffic()
-	traffic.Arrived = arrived
-	return traffic
-}
+func (a *attempt) Traffic() spi.Traffic { return a.link.Traffic() }
 
-func (a *attempt) Quiesce() { a.ep.requests.quiesce() }
+func (a *attempt) Quiesce() { a.ep.queues.Requests.Quiesce() }
 
-func (a *attempt) Probe(opcode device.Opcode) { a.ep.requests.keepalive(opcode) }
+func (a *attempt) Probe(opcode device.Opcode) { a.ep.queues.Requests.Probe(opcode) }
 
 func (a *attempt) Established(privateData []byte, readsOut int) {
 	e := a.ep
@@ -191,10 +95,10 @@ func (a *attempt) Established(privateData []byte, readsOut int) {
 	a.established = true
 	e.state = dat.StateConnected
 	e.connects++
-	e.requests.open(readsOut)
+	e.queues.Requests.Open(readsOut > 0)
 	e.report(e.setup.connectionEVD, dat.Event{Number: dat.Established, PrivateData: privateData})
-	e.requests.ungate()
-	e.recvs.established()
+	e.queues.Receives.SetWatermarks(e.setup.SoftWatermark, e.setup.HardWatermark)
+	a.link.Deliver()
 }
 
 func (a *attempt) Faulted(cause error) {
@@ -209,12 +113,11 @@ func (a *attempt) Ended(final dat.Event) {
 	if final.Err != nil {
 		refusal = fmt.Errorf("%w: %w", dat.ErrDisconnected, final.Err)
 	}
-	e.requests.refuse(refusal)
-	e.recvs.refuse(refusal)
+	e.queues.Refuse(refusal)
 	if a.link != nil {
-		a.dropQP(flushWork)
+		a.closeLink(workq.FlushReceives)
 	} else {
-		e.mark(e.recvs.home, e.recvs.flushUnattached())
+		e.queues.Receives.Flush()
 	}
 	e.state = dat.StateDisconnected
 	if a.established {

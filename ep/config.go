@@ -71,13 +71,13 @@ func newSetup(op string, zone dat.PZ, config Config) (*setup, error) {
 		return nil, err
 	}
 	if s.SRQ != nil {
-		if s.SRQ.zone != inner {
+		if s.SRQ.inner.Zone() != inner {
 			return nil, daterr.Refuse(op, dat.ErrInvalidParameter, "the SRQ is in another protection zone")
 		}
 		if s.recvEVD == nil {
 			return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "an endpoint on an SRQ needs EVD or RecvEVD")
 		}
-		s.uses = append(s.uses, &s.SRQ.member)
+		s.uses = append(s.uses, &s.SRQ.inner.Member)
 	}
 	if err := s.size(op); err != nil {
 		return nil, err
@@ -160,8 +160,21 @@ func (s *setup) dispatchers() []spi.Dispatcher {
 	return all
 }
 
-// homes returns the EVDs whose CQs the two queues complete on. A queue pair needs
-// both, so a queue with no EVD of its own borrows one, and reports nothing there.
-func (s *setup) homes() (requests, recvs spi.Dispatcher) {
-	return cmp.Or(s.requestEVD, s.recvEVD, s.connectionEVD), cmp.Or(s.recvEVD, s.requestEVD, s.connectionEVD)
+// queues returns the settings of the two work queues.
+func (s *setup) queues() workq.Config {
+	config := workq.Config{
+		Zone: s.zone,
+		Requests: workq.QueueConfig{
+			EVD: cmp.Or(s.requestEVD, s.recvEVD, s.connectionEVD), Borrowed: s.requestEVD == nil,
+			Depth: s.MaxRequests, MaxSegments: s.MaxRequestSegments,
+		},
+		Receives: workq.QueueConfig{
+			EVD: cmp.Or(s.recvEVD, s.requestEVD, s.connectionEVD), Borrowed: s.recvEVD == nil,
+			Depth: s.MaxRecvs, MaxSegments: s.MaxRecvSegments,
+		},
+	}
+	if s.SRQ != nil {
+		config.Shared = &s.SRQ.inner
+	}
+	return config
 }

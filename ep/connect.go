@@ -11,6 +11,7 @@ import (
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/reservation"
 	"github.com/udapl/udapl/internal/spi"
+	"github.com/udapl/udapl/internal/workq"
 )
 
 const (
@@ -146,7 +147,7 @@ func (e *EP) Accept(request dat.CR, options AcceptOptions) error {
 	}
 	conn, err := ticket.Request.Claim(a)
 	if err != nil {
-		a.dropQP(keepWork)
+		a.closeLink(workq.KeepReceives)
 		return daterr.Wrap(op, err)
 	}
 	ticket.Reservation.End()

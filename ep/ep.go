@@ -13,18 +13,14 @@
 package ep
 
 import (
-	"cmp"
-	"net/netip"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/handle"
 	"github.com/udapl/udapl/internal/iacore"
 	"github.com/udapl/udapl/internal/reservation"
-	"github.com/udapl/udapl/internal/spi"
 	"github.com/udapl/udapl/internal/workq"
 )
 
@@ -44,13 +40,10 @@ type EP struct {
 	setup       *setup
 	latest      *attempt   // nil before the first
 	unreleased  []*attempt // the live one, and those in timewait
-	marks       []mark
-	watermarked bool // it has ever had a soft watermark
 	connects    uint64
 	disconnects uint64
 
-	requests requestQueue
-	recvs    recvQueue
+	queues workq.Pair
 }
 
 // New makes an unconnected endpoint in zone. Receives may be posted at once.
@@ -60,10 +53,8 @@ func New(zone dat.PZ, config Config) (*EP, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &EP{adapter: s.zone.Adapter}
-	e.requests.ep, e.recvs.ep = e, e
-	e.requests.refusal = errNotConnected
-	e.apply(s)
+	e := &EP{adapter: s.zone.Adapter, setup: s}
+	e.queues.Init(e, &e.member, s.queues())
 	handle.SetInner(e, (*endpoint)(e))
 	if err := e.adapter.Tree.Join(&e.member, handle.EP, func() error { return nil }, e.destroy, s.uses...); err != nil {
 		return nil, daterr.Wrap(op, err)
@@ -75,13 +66,6 @@ func New(zone dat.PZ, config Config) (*EP, error) {
 func Of(event dat.Event) *EP {
 	e, _ := event.EP.(*EP)
 	return e
-}
-
-// apply needs both queues' locks, once others can see e.
-func (e *EP) apply(s *setup) {
-	e.setup = s
-	e.requests.configure(s, s.MaxRequests+workq.SpareRequests)
-	e.recvs.configure(s, s.MaxRecvs)
 }
 
 // Close ends any connection abruptly and frees the endpoint, without waiting for
@@ -96,11 +80,13 @@ func (e *EP) destroy() error {
 	for _, a := range slices.Clone(e.unreleased) {
 		a.conn.Close()
 	}
-	e.state = dat.StateDisconnected
-	e.requests.refuse(handle.ErrClosed)
-	e.recvs.refuse(handle.ErrClosed)
-	if !e.adapter.KeepPending {
-		e.purge(e.setup.dispatchers())
+	e.queues.Refuse(handle.ErrClosed)
+	for _, d := range e.setup.dispatchers() {
+		if e.adapter.KeepPending {
+			d.Disown(e)
+		} else {
+			e.queues.Purge(d)
+		}
 	}
 	return nil
 }
@@ -124,19 +110,16 @@ func (e *EP) Modify(zone dat.PZ, config Config) error {
 	if err := e.expect(op, dat.StateUnconnected, dat.StateReserved, dat.StatePassivePending, dat.StateTentativePending); err != nil {
 		return err
 	}
-	e.requests.mu.Lock()
-	defer e.requests.mu.Unlock()
-	e.recvs.mu.Lock()
-	defer e.recvs.mu.Unlock()
-	if !e.recvs.fits(s) {
-		return daterr.Refuse(op, dat.ErrInvalidState, "the posted receives need the present zone, a receive EVD, no SRQ, and room for themselves")
-	}
-	if err := e.member.Use(s.uses...); err != nil {
+	err = e.queues.Reconfigure(s.queues(), func() error { return e.member.Use(s.uses...) })
+	if err != nil {
 		return daterr.Wrap(op, err)
 	}
-	// Close could not find them there.
-	e.purge(slices.DeleteFunc(e.setup.dispatchers(), func(d spi.Dispatcher) bool { return slices.Contains(s.dispatchers(), d) }))
-	e.apply(s)
+	for _, d := range e.setup.dispatchers() {
+		if !slices.Contains(s.dispatchers(), d) {
+			e.queues.Purge(d) // Close could not find them there
+		}
+	}
+	e.setup = s
 	return nil
 }
 
@@ -149,8 +132,7 @@ func (e *EP) Reset() error {
 		return err
 	}
 	e.state = dat.StateUnconnected
-	e.requests.refuse(errNotConnected)
-	e.recvs.refuse(nil)
+	e.queues.Reset()
 	return nil
 }
 
@@ -184,69 +166,6 @@ func (e *EP) expect(op string, states ...dat.EPState) error {
 		return daterr.Refuse(op, dat.ErrInvalidState, "the endpoint is in %v; call Reset to use it again", state)
 	}
 	return daterr.Refuse(op, dat.ErrInvalidState, "the endpoint is in %v", state)
-}
-
-// Param describes an endpoint.
-type Param struct {
-	// Config holds the settings in force, with no default left as zero. While
-	// the endpoint is connected, MaxReadsOut is what the peer granted.
-	Config
-	Zone  dat.PZ
-	State dat.EPState
-
-	// Local and Remote are the ends of the latest attempt, as far as they are
-	// known. After a redirect, Remote is where the attempt ended up.
-	Local, Remote netip.AddrPort
-	// TimewaitExit is when the latest attempt left timewait; zero until it has.
-	TimewaitExit time.Time
-
-	// PendingRequests and PendingRecvs count the operations that are posted and
-	// not known to be complete. DAT calls a queue with none idle.
-	PendingRequests, PendingRecvs int
-	// UnclaimedRecvs counts the messages whose completions wait in the EVD.
-	UnclaimedRecvs int
-
-	Counters Counters
-}
-
-// Counters count what an endpoint has done since it was made.
-type Counters struct {
-	// Connects counts the connections that were established, and Disconnects those
-	// of them that have ended.
-	Connects, Disconnects uint64
-	// These count the operations posted.
-	Sends, Writes, ImmediateWrites, Reads, Atomics, Recvs Tally
-	// These count the messages, and the writes with immediate data, that arrived.
-	Received, ReceivedImmediate Tally
-}
-
-// Tally is a number of operations and their total size.
-type Tally struct{ Ops, Bytes uint64 }
-
-func (t *Tally) add(bytes uint32) {
-	t.Ops++
-	t.Bytes += uint64(bytes)
-}
-
-// Query describes the endpoint.
-func (e *EP) Query() (Param, error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.member.Closed() {
-		return Param{}, daterr.Closed("ep.Query")
-	}
-	param := Param{Config: e.setup.Config, Zone: e.setup.zoneHandle, State: e.currentState()}
-	param.Counters.Connects, param.Counters.Disconnects = e.connects, e.disconnects
-	if a := e.latest; a != nil {
-		param.Local, param.Remote = a.conn.Addrs()
-		param.TimewaitExit = a.releasedAt
-		if a.established && e.state != dat.StateDisconnected && e.state != dat.StateUnconnected {
-			param.MaxReadsOut = cmp.Or(a.readsOut, dat.None)
-		}
-	}
-	e.requests.describe(&param)
-	e.recvs.describe(&param)
-	return param, nil
 }
 
 // endpoint is the side of an EP that service points see.

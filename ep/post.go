@@ -3,9 +3,6 @@ package ep
 import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/daterr"
-	"github.com/udapl/udapl/internal/device"
-	"github.com/udapl/udapl/internal/handle"
-	"github.com/udapl/udapl/internal/memreg"
 )
 
 // Post queues requests on a connected endpoint, in order and with one crossing
@@ -19,36 +16,27 @@ import (
 // are the caller's again at once. On iWARP, a completed send or write has reached
 // TCP, and not necessarily the peer.
 func (e *EP) Post(requests []dat.Request) (int, error) {
-	if e.member.Closed() {
-		return 0, daterr.Closed("ep.Post")
-	}
-	return e.requests.post("ep.Post", requests)
+	n, err := e.queues.Requests.Post(requests)
+	return n, daterr.Wrap("ep.Post", err)
 }
 
 // PostSend posts one message, as [EP.Post] does. It fills the peer's next receive.
 func (e *EP) PostSend(cookie dat.Cookie, flags dat.CompletionFlags, segments ...dat.Segment) error {
-	if e.member.Closed() {
-		return daterr.Closed("ep.PostSend")
-	}
-	return e.requests.postOne("ep.PostSend", &dat.Request{Op: dat.OpSend, Cookie: cookie, Flags: flags, Segments: segments}, device.OpSend)
+	err := e.queues.Requests.PostOne(&dat.Request{Op: dat.OpSend, Cookie: cookie, Flags: flags, Segments: segments})
+	return daterr.Wrap("ep.PostSend", err)
 }
 
 // PostWrite posts one RDMA write of segments to the start of remote, as [EP.Post] does.
 func (e *EP) PostWrite(cookie dat.Cookie, flags dat.CompletionFlags, remote dat.Remote, segments ...dat.Segment) error {
-	if e.member.Closed() {
-		return daterr.Closed("ep.PostWrite")
-	}
-	return e.requests.postOne("ep.PostWrite", &dat.Request{Op: dat.OpWrite, Cookie: cookie, Flags: flags, Remote: remote, Segments: segments}, device.OpWrite)
+	err := e.queues.Requests.PostOne(&dat.Request{Op: dat.OpWrite, Cookie: cookie, Flags: flags, Remote: remote, Segments: segments})
+	return daterr.Wrap("ep.PostWrite", err)
 }
 
 // PostRead posts one RDMA read that fills segments from the start of remote, as
 // [EP.Post] does. Register their memory with [dat.ReadTarget].
 func (e *EP) PostRead(cookie dat.Cookie, flags dat.CompletionFlags, remote dat.Remote, segments ...dat.Segment) error {
-	if e.member.Closed() {
-		return daterr.Closed("ep.PostRead")
-	}
-	_, err := e.requests.post("ep.PostRead", []dat.Request{{Op: dat.OpRead, Cookie: cookie, Flags: flags, Remote: remote, Segments: segments}})
-	return err
+	err := e.queues.Requests.PostOne(&dat.Request{Op: dat.OpRead, Cookie: cookie, Flags: flags, Remote: remote, Segments: segments})
+	return daterr.Wrap("ep.PostRead", err)
 }
 
 // PostBind posts a request to bind rmr to segment, in place of any earlier binding,
@@ -59,15 +47,8 @@ func (e *EP) PostRead(cookie dat.Cookie, flags dat.CompletionFlags, remote dat.R
 // stream. Until it does, the request holds two places in the queue, and the RMR
 // can be neither closed nor bound on another endpoint.
 func (e *EP) PostBind(cookie dat.Cookie, flags dat.CompletionFlags, rmr dat.RMR, segment dat.Segment, privileges dat.Privileges) (dat.Remote, error) {
-	const op = "ep.PostBind"
-	if e.member.Closed() {
-		return dat.Remote{}, daterr.Closed(op)
-	}
-	window, ok := handle.Inner[memreg.Window](rmr)
-	if !ok {
-		return dat.Remote{}, daterr.Refuse(op, dat.ErrInvalidHandle, "the RMR is nil")
-	}
-	return e.requests.bind(op, cookie, flags, rmr, window, memreg.BindRequest{Segment: segment, Privileges: privileges})
+	remote, err := e.queues.Requests.Bind(cookie, flags, rmr, segment, privileges)
+	return remote, daterr.Wrap("ep.PostBind", err)
 }
 
 // PostRecv queues memory for one incoming message, before or during a connection.
@@ -75,19 +56,14 @@ func (e *EP) PostBind(cookie dat.Cookie, flags dat.CompletionFlags, rmr dat.RMR,
 // memory is the device's until then. A message that is longer than its receive
 // breaks the connection. A full queue gives [dat.ErrInsufficientResources].
 func (e *EP) PostRecv(cookie dat.Cookie, segments ...dat.Segment) error {
-	if e.member.Closed() {
-		return daterr.Closed("ep.PostRecv")
-	}
-	_, err := e.recvs.post("ep.PostRecv", []dat.Receive{{Cookie: cookie, Segments: segments}})
-	return err
+	_, err := e.queues.Receives.Post([]dat.Receive{{Cookie: cookie, Segments: segments}})
+	return daterr.Wrap("ep.PostRecv", err)
 }
 
 // PostRecvs is [EP.PostRecv] for a batch, and returns as [EP.Post] does.
 func (e *EP) PostRecvs(receives []dat.Receive) (int, error) {
-	if e.member.Closed() {
-		return 0, daterr.Closed("ep.PostRecvs")
-	}
-	return e.recvs.post("ep.PostRecvs", receives)
+	n, err := e.queues.Receives.Post(receives)
+	return n, daterr.Wrap("ep.PostRecvs", err)
 }
 
 // SetWatermarks replaces the two watermarks of [Config], in any state, and arms
@@ -104,7 +80,7 @@ func (e *EP) SetWatermarks(soft, hard int) error {
 	}
 	e.setup.SoftWatermark, e.setup.HardWatermark = soft, hard
 	if e.state == dat.StateConnected || e.state == dat.StateDisconnectPending {
-		e.recvs.markWater()
+		e.queues.Receives.SetWatermarks(soft, hard)
 	}
 	return nil
 }

@@ -1,9 +1,6 @@
 package evd
 
-import (
-	"github.com/udapl/udapl/internal/eventq"
-	"github.com/udapl/udapl/internal/spi"
-)
+import "github.com/udapl/udapl/internal/spi"
 
 var _ spi.CDispatcher = (*dispatcher)(nil)
 
@@ -22,8 +19,8 @@ func (d *dispatcher) SetSolicitedOnly() {
 func (d *dispatcher) Announce() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	newest := d.events.Last()
-	taken := newest - eventq.Serial(d.events.Len())
+	newest := d.events.Added()
+	taken := newest - uint64(d.events.Len())
 	d.announced = min(max(d.announced, taken)+1, newest)
 	(*EVD)(d).settle()
 }

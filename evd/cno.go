@@ -3,7 +3,6 @@ package evd
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 
 	"github.com/udapl/udapl/dat"
@@ -13,8 +12,7 @@ import (
 )
 
 // CNO is a consumer notification object, and a [dat.Handle] with a consumer context.
-// It tells which of
-// its EVDs to dequeue from, and consumes no event itself.
+// It tells which of its EVDs to dequeue from, and consumes no event itself.
 //
 // An EVD keeps its CNO triggered from the arrival of an event until it is empty,
 // unless it is disabled or has a waiter of its own. So no wake-up is lost by
@@ -26,7 +24,7 @@ type CNO struct {
 	ready   chan struct{}
 
 	mu        sync.Mutex // a leaf
-	triggered []*EVD     // in the order in which they get their turn
+	triggered turns      // in the order in which they get their turn
 	agent     func(*EVD)
 }
 
@@ -75,11 +73,11 @@ func (c *CNO) Triggered() (*EVD, error) {
 	switch {
 	case c.member.Closed():
 		return nil, daterr.Closed("evd.CNO.Triggered")
-	case len(c.triggered) == 0:
+	case c.triggered.len == 0:
 		return nil, dat.ErrQueueEmpty
 	}
-	next := c.triggered[0]
-	c.triggered = append(slices.Delete(c.triggered, 0, 1), next)
+	next := c.triggered.first
+	c.triggered.rotate()
 	c.announce()
 	return next, nil
 }
@@ -139,7 +137,7 @@ func (c *CNO) Query() (CNOParam, error) {
 	if c.member.Closed() {
 		return CNOParam{}, daterr.Closed("evd.CNO.Query")
 	}
-	return CNOParam{CNOConfig: CNOConfig{Agent: c.agent}, Triggered: len(c.triggered)}, nil
+	return CNOParam{CNOConfig: CNOConfig{Agent: c.agent}, Triggered: c.triggered.len}, nil
 }
 
 // members returns what an EVD of adapter uses by joining c, which may be nil.
@@ -155,7 +153,7 @@ func (c *CNO) members(op string, adapter *iacore.Adapter) ([]*handle.Member, err
 
 // announce makes the channel and the agent agree with the list.
 func (c *CNO) announce() {
-	if len(c.triggered) == 0 {
+	if c.triggered.len == 0 {
 		select {
 		case <-c.ready:
 		default:
@@ -168,7 +166,7 @@ func (c *CNO) announce() {
 	}
 	if agent := c.agent; agent != nil {
 		c.agent = nil
-		go agent(c.triggered[0])
+		go agent(c.triggered.first)
 	}
 }
 
@@ -190,12 +188,10 @@ func (e *EVD) setTriggered(triggered bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
-	case triggered && !e.triggered:
-		c.triggered = append(c.triggered, e)
-	case !triggered && e.triggered:
-		i := slices.Index(c.triggered, e)
-		c.triggered = slices.Delete(c.triggered, i, i+1)
+	case triggered && !e.turn.listed():
+		c.triggered.add(e)
+	case !triggered && e.turn.listed():
+		c.triggered.remove(e)
 	}
-	e.triggered = triggered
 	c.announce()
 }

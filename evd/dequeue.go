@@ -11,10 +11,11 @@ const opDequeue = "evd.Dequeue"
 // Calling it in a loop is the polling mode: the lowest latency, for a whole core.
 func (e *EVD) Dequeue() (event dat.Event, err error) {
 	e.mu.Lock()
-	if err = e.refill(); err == nil {
+	err = e.refill()
+	if err == nil {
 		e.events.TakeOne(&event)
-		e.settle()
 	}
+	e.settle()
 	e.mu.Unlock()
 	return event, err
 }
@@ -26,10 +27,11 @@ func (e *EVD) DequeueBatch(events []dat.Event) (n int, err error) {
 		return 0, daterr.Refuse(opDequeue, dat.ErrInvalidParameter, "the slice has no room for an event")
 	}
 	e.mu.Lock()
-	if err = e.refill(); err == nil {
+	err = e.refill()
+	if err == nil {
 		n = e.events.Take(events)
-		e.settle()
 	}
+	e.settle()
 	e.mu.Unlock()
 	return n, err
 }
@@ -41,7 +43,8 @@ func (e *EVD) refill() error {
 	}
 	e.counters.Dequeues++
 	if e.events.Len() == 0 && e.cq != nil {
-		if e.drain(); e.events.Len() == 0 && e.cq.Progress() {
+		e.drain()
+		if e.events.Len() == 0 && e.cq.Progress() {
 			e.drain()
 		}
 	}
@@ -49,6 +52,5 @@ func (e *EVD) refill() error {
 		return nil
 	}
 	e.counters.EmptyDequeues++
-	e.settle()
 	return dat.ErrQueueEmpty
 }

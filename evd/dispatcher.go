@@ -2,6 +2,7 @@ package evd
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/device"
@@ -26,12 +27,8 @@ func (d *dispatcher) Length() int {
 	return d.length
 }
 
-func (d *dispatcher) Post(event dat.Event) (serial eventq.Serial) {
-	d.Update(func(events *eventq.Queue) {
-		(*EVD)(d).add(event)
-		serial = events.Last()
-	})
-	return serial
+func (d *dispatcher) Post(event dat.Event) {
+	d.Update(func(*eventq.Queue) { (*EVD)(d).add(event) })
 }
 
 func (d *dispatcher) Update(change func(*eventq.Queue)) {
@@ -46,9 +43,11 @@ func (d *dispatcher) Update(change func(*eventq.Queue)) {
 }
 
 func (d *dispatcher) Purge(h dat.Handle) {
-	d.Update(func(events *eventq.Queue) {
-		events.Filter(eventq.Newest, func(event *dat.Event) bool { return event.Source != h })
-	})
+	d.Update(func(events *eventq.Queue) { events.Remove(h, nil) })
+}
+
+func (d *dispatcher) Disown(h dat.Handle) {
+	d.Update(func(events *eventq.Queue) { events.Disown(h) })
 }
 
 func (d *dispatcher) CQ() (device.CQ, error) {
@@ -56,11 +55,14 @@ func (d *dispatcher) CQ() (device.CQ, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.cq == nil {
-		cq, err := e.adapter.Device.CreateCQ(device.CQConfig{KeepThread: e.keepThread})
+		if e.vector == 0 {
+			e.vector = e.adapter.NextVector()
+		}
+		cq, err := e.adapter.Device.CreateCQ(device.CQConfig{KeepThread: e.keepThread, Vector: max(e.vector-1, 0)})
 		if err != nil {
 			return nil, err
 		}
-		e.cq, e.polled = cq, make([]device.Completion, pollBatch)
+		e.cq, e.polled = cq, new([pollBatch]device.Completion)
 		e.wakeWaiter() // so that it moves to the CQ
 		e.steerPump()
 	}
@@ -70,26 +72,32 @@ func (d *dispatcher) CQ() (device.CQ, error) {
 func (d *dispatcher) Attach(sink spi.Sink, shared device.QP) (tag wrid.Tag) {
 	// Update drains first, so that nothing left by an earlier queue pair of the
 	// same number reaches this sink.
-	d.Update(func(*eventq.Queue) { tag = d.routes.add(sink, shared) })
+	d.Update(func(events *eventq.Queue) {
+		sink.Attached(events)
+		tag = d.routes.add(sink, shared)
+	})
 	return tag
 }
 
-func (d *dispatcher) Detach(tag wrid.Tag, last func(*eventq.Queue)) (newest eventq.Serial) {
+func (d *dispatcher) Detach(tag wrid.Tag, last func(*eventq.Queue)) {
 	d.Update(func(events *eventq.Queue) {
 		d.routes.remove(tag)
 		last(events)
-		newest = events.Last()
 	})
-	return newest
 }
 
 // add queues an event that did not come from the CQ.
 func (e *EVD) add(event dat.Event) {
 	// Nobody has to read the asynchronous EVD, so it must not grow for ever.
 	droppable := event.Number == dat.AsyncEVDOverflow && event.Source != dat.Handle(e) || event.Number == dat.AsyncEPBroken
-	if !droppable || e.events.Len() < e.length {
-		*e.events.Add(true) = event
+	if droppable && e.events.Len() >= e.length {
+		return
 	}
+	owner := event.Source
+	if event.EP != nil && event.Number != dat.ConnectionRequest {
+		owner = event.EP
+	}
+	e.events.AddEvent(owner, event, true)
 }
 
 // drain retires every completion that has arrived.
@@ -98,19 +106,14 @@ func (e *EVD) drain() {
 		return
 	}
 	for {
-		n, err := e.cq.Poll(e.polled)
-		for batch := e.polled[:n]; len(batch) > 0; {
-			taken := 1
-			if sink := e.routes.find(&batch[0]); sink != nil {
-				taken = sink.Retire(batch, &e.events)
-			}
-			batch = batch[taken:]
-		}
+		n, err := e.cq.Poll(e.polled[:])
 		if err != nil {
 			e.loseCQ(err)
-			break
 		}
-		if n < len(e.polled) {
+		for i := 0; i < n; {
+			i += e.routes.find(&e.polled[i]).Retire(e.polled[i:n], &e.events)
+		}
+		if n < pollBatch {
 			break
 		}
 	}
@@ -139,6 +142,7 @@ func (e *EVD) loseCQ(cause error) {
 func (e *EVD) overflow() {
 	if !e.overflowed {
 		e.overflowed = true
+		e.counters.Overflows++
 		e.events.Async = append(e.events.Async, dat.Event{
 			Number: dat.AsyncEVDOverflow, Source: e,
 			Err: fmt.Errorf("an EVD of length %d holds %d events; take them sooner, or make it longer", e.length, e.events.Len()),
@@ -161,11 +165,14 @@ func (e *EVD) settle() {
 	if len(e.events.Async) > 0 {
 		e.passOnAsync()
 	}
-	if e.waiter.bed != awake && e.satisfied() {
+	if e.events.Oversized() && !e.shrinking {
+		e.shrinkLater()
+	}
+	if e.waiter.parked != awake && e.satisfied() {
 		e.wakeWaiter()
 	}
 	if e.cno != nil {
-		e.setTriggered(e.events.Notifying() && e.events.Last() > e.announced && !e.disabled && !e.waiter.present)
+		e.setTriggered(e.events.Notifying() && e.events.Added() > e.announced && !e.disabled && !e.waiter.present)
 	}
 }
 
@@ -179,4 +186,25 @@ func (e *EVD) passOnAsync() {
 			async.Post(event)
 		}
 	}
+}
+
+// shrinkInterval is how long an EVD keeps memory that it does not need, in case another
+// burst follows.
+const shrinkInterval = time.Second
+
+func (e *EVD) shrinkLater() {
+	e.shrinking = true
+	if e.shrinker == nil {
+		e.shrinker = time.AfterFunc(shrinkInterval, e.shrink)
+	} else {
+		e.shrinker.Reset(shrinkInterval)
+	}
+}
+
+func (e *EVD) shrink() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.shrinking = false
+	e.events.Shrink()
+	e.settle()
 }

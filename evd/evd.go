@@ -54,6 +54,10 @@ type Config struct {
 	// comes to it straight from a network read can delay the process's other network
 	// I/O until it wakes. So use it for a goroutine that serves the EVD alone.
 	KeepThread bool
+	// CompletionVector is the adapter's interrupt that wakes a waiter, from 1 to
+	// CompletionVectors in its attributes; verbs counts them from 0. By default EVDs take
+	// them in turn, as each gets its first connection.
+	CompletionVector int
 }
 
 type node = handle.Node
@@ -72,13 +76,17 @@ type EVD struct {
 	mu         sync.Mutex
 	changed    sync.Cond // the waiter left the CQ or its wait, or the pump ended
 	events     eventq.Queue
+	software   *eventq.Origin
 	length     int
 	overflowed bool // and reported, until the queue is within its length again
 	counters   Counters
+	shrinker   *time.Timer
+	shrinking  bool // the timer is running
 
 	cq     device.CQ // nil until an endpoint needs it
+	vector int       // as in Config
 	cqLost bool      // polling it failed, which was reported
-	polled []device.Completion
+	polled *[pollBatch]device.Completion
 	routes routes
 
 	waiter     waiter
@@ -86,9 +94,9 @@ type EVD struct {
 
 	cno       *CNO
 	disabled  bool
-	triggered bool          // it is on the CNO's list
-	announced eventq.Serial // see spi.CDispatcher.Announce
-	demand    int           // see spi.Dispatcher.Demand
+	turn      turn   // guarded by the CNO's lock
+	announced uint64 // see spi.CDispatcher.Announce
+	demand    int    // see spi.Dispatcher.Demand
 	pumping   bool
 
 	watched  []spi.Watched
@@ -110,6 +118,11 @@ func New(adapter dat.IA, config Config) (*EVD, error) {
 		return nil, daterr.Refuse(op, dat.ErrInvalidParameter, "unknown streams %v", config.Streams&^dat.AllStreams)
 	case config.Spin < 0:
 		return nil, daterr.Refuse(op, dat.ErrInvalidParameter, "Spin is negative")
+	case config.CompletionVector > 0 && inner.Attr.Vectors == 0:
+		return nil, daterr.Refuse(op, dat.ErrModelNotSupported, "device %s has no completion vectors; leave CompletionVector at 0", inner.Attr.Name)
+	case config.CompletionVector < 0 || config.CompletionVector > inner.Attr.Vectors:
+		return nil, daterr.Refuse(op, dat.ErrInvalidParameter, "CompletionVector is %d, but device %s has %d; use 0 for the default",
+			config.CompletionVector, inner.Attr.Name, inner.Attr.Vectors)
 	case config.Streams == 0:
 		config.Streams = dat.AllStreams
 	}
@@ -123,11 +136,13 @@ func New(adapter dat.IA, config Config) (*EVD, error) {
 		solicitedOnly: config.SolicitedOnly,
 		spin:          config.Spin,
 		keepThread:    config.KeepThread,
+		vector:        config.CompletionVector,
 		signal:        make(chan struct{}, 1),
 		length:        length,
 		cno:           config.CNO,
 	}
 	e.changed.L = &e.mu
+	e.software = &e.events.Owner(nil).Origin
 	handle.SetInner(e, (*dispatcher)(e))
 	if err := inner.Tree.Join(&e.member, handle.EVD, func() error { return nil }, e.destroy, uses...); err != nil {
 		return nil, daterr.Wrap(op, err)
@@ -156,8 +171,10 @@ func (e *EVD) destroy() error {
 		e.changed.Wait()
 	}
 	e.waiter.forgetContext()
-	if e.watchdog != nil {
-		e.watchdog.Stop()
+	for _, timer := range []*time.Timer{e.watchdog, e.shrinker} {
+		if timer != nil {
+			timer.Stop()
+		}
 	}
 	cq := e.cq
 	e.cq, e.cno, e.watched = nil, nil, nil
@@ -190,6 +207,8 @@ type Counters struct {
 	Dequeues      uint64
 	EmptyDequeues uint64
 	Events        uint64 // queued, of every stream
+	Peak          int    // the most that were queued at once
+	Overflows     uint64 // times that it grew beyond its length
 }
 
 // Query describes the EVD.
@@ -197,13 +216,16 @@ func (e *EVD) Query() (param Param, err error) {
 	err = e.modify("evd.Query", func() error {
 		e.drain()
 		param = Param{
-			Config:   Config{Length: e.length, Streams: e.streams, CNO: e.cno, SolicitedOnly: e.solicitedOnly, Spin: e.spin, KeepThread: e.keepThread},
+			Config: Config{
+				Length: e.length, Streams: e.streams, CNO: e.cno, SolicitedOnly: e.solicitedOnly,
+				Spin: e.spin, KeepThread: e.keepThread, CompletionVector: e.vector,
+			},
 			Queued:   e.events.Len(),
 			Enabled:  !e.disabled,
 			Waitable: !e.unwaitable,
 			Counters: e.counters,
 		}
-		param.Counters.Events = uint64(e.events.Last())
+		param.Counters.Events, param.Counters.Peak = e.events.Added(), e.events.Peak()
 		return nil
 	})
 	return param, err
@@ -235,10 +257,11 @@ func (e *EVD) PostSoftware(cookie dat.Cookie) error {
 		if e.streams&dat.StreamSoftware == 0 {
 			return daterr.Refuse(op, dat.ErrInvalidParameter, "the EVD must be made with %v", dat.StreamSoftware)
 		}
-		if e.drain(); e.events.Len() >= e.length {
+		e.drain()
+		if e.events.Len() >= e.length {
 			return dat.ErrQueueFull
 		}
-		*e.events.Add(true) = dat.Event{Number: dat.SoftwareEvent, Cookie: cookie}
+		e.events.Add(e.software, eventq.Plain, true).Cookie = cookie
 		return nil
 	})
 }

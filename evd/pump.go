@@ -38,7 +38,7 @@ func (e *EVD) pump() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for e.needsPump() {
-		if e.waiter.bed == onCQ {
+		if e.waiter.parked == onCQ {
 			// Only one may park there. The waiter moves to the signal.
 			e.wakeWaiter()
 			e.changed.Wait()

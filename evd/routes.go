@@ -2,6 +2,7 @@ package evd
 
 import (
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/eventq"
 	"github.com/udapl/udapl/internal/spi"
 	"github.com/udapl/udapl/internal/wrid"
 )
@@ -52,17 +53,23 @@ func (r *routes) remove(tag wrid.Tag) {
 	r.free = append(r.free, (tag+nextGeneration)&^wrid.SharedTag)
 }
 
-// find returns nil for a completion whose queue has gone.
 func (r *routes) find(c *device.Completion) spi.Sink {
 	tag, _ := wrid.Split(c.ID)
 	if tag == wrid.SharedTag {
 		var ok bool
 		if tag, ok = r.shared[c.QP]; !ok {
-			return nil
+			return discard{}
 		}
 	}
 	if i := index(tag); i < len(r.table) && r.table[i].tag == tag {
 		return r.table[i].sink
 	}
-	return nil
+	return discard{}
 }
+
+// discard is the sink of a completion whose queue has gone.
+type discard struct{}
+
+func (discard) Attached(*eventq.Queue) {}
+
+func (discard) Retire([]device.Completion, *eventq.Queue) int { return 1 }

@@ -16,7 +16,7 @@ type waiter struct {
 	present   bool
 	threshold int
 	evicted   bool // by SetWaitable, which may have been undone before it woke
-	bed       bed
+	parked    parking
 
 	// context.AfterFunc allocates, so a registration is kept for as long as waits
 	// come with the same Done channel.
@@ -24,13 +24,13 @@ type waiter struct {
 	unregister func() bool
 }
 
-// bed is where the waiter sleeps.
-type bed uint8
+// parking is where the waiter sleeps.
+type parking uint8
 
 const (
-	awake    bed = iota
-	onCQ         // it polls the CQ itself, which spares a hand-over
-	onSignal     // there is no CQ, or the pump has it
+	awake    parking = iota
+	onCQ             // it polls the CQ itself, which spares a hand-over
+	onSignal         // there is no CQ, or the pump has it
 )
 
 // Wait takes the next event, and blocks until there is one. It holds no thread
@@ -109,7 +109,8 @@ func (e *EVD) await(ctx context.Context) error {
 		if err := e.interruption(ctx); err != nil {
 			return err
 		}
-		if e.drain(); e.satisfied() {
+		e.drain()
+		if e.satisfied() {
 			return nil
 		}
 	}
@@ -148,19 +149,20 @@ func (e *EVD) spinOnce(pass int) {
 // checked it, the callback runs once the lock is let go, and its wake-up is sticky.
 func (e *EVD) sleep(ctx context.Context) {
 	cq := e.cq
-	e.waiter.bed = onSignal
+	e.waiter.parked = onSignal
 	if cq != nil && !e.pumping {
-		e.waiter.bed = awake
+		e.waiter.parked = awake
 		// A completion from before the arming raises no notification.
-		if e.arm(); e.satisfied() {
+		e.arm()
+		if e.satisfied() {
 			return
 		}
 		e.settle()
-		e.waiter.bed = onCQ
+		e.waiter.parked = onCQ
 	}
 	e.watchContext(ctx)
 	e.counters.Parks++
-	where := e.waiter.bed
+	where := e.waiter.parked
 	e.mu.Unlock()
 	if where == onCQ {
 		cq.Park()
@@ -168,7 +170,7 @@ func (e *EVD) sleep(ctx context.Context) {
 		<-e.signal
 	}
 	e.mu.Lock()
-	e.waiter.bed = awake
+	e.waiter.parked = awake
 	if e.pumping {
 		e.changed.Broadcast()
 	}
@@ -196,7 +198,7 @@ func (w *waiter) forgetContext() {
 }
 
 func (e *EVD) wakeWaiter() {
-	switch e.waiter.bed {
+	switch e.waiter.parked {
 	case onCQ:
 		e.cq.Wake()
 	case onSignal:

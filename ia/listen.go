@@ -137,6 +137,7 @@ func (s *ServicePoint) destroy() error {
 		if s.reserved.State() == dat.StateReserved { // otherwise a request has it
 			s.reserved.End()
 		}
+		s.requests.Disown(s)
 		return nil
 	}
 	s.listener.Close()

@@ -136,8 +136,8 @@ func (z *PZ) Sync(segments ...dat.Segment) error {
 		return daterr.Closed(op)
 	}
 	for i := range segments {
-		if _, err := z.inner.Locate(op, &segments[i], 0); err != nil {
-			return err
+		if _, err := z.inner.Locate(&segments[i], 0); err != nil {
+			return daterr.Wrap(op, err)
 		}
 	}
 	return nil

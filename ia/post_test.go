@@ -89,6 +89,7 @@ func tracePosts(t *testing.T, post func(*ep.EP, []dat.Request) error) (trace pos
 		param, err := r.ep.Query()
 		require.NoError(t, err)
 		trace.counters = param.Counters
+		trace.counters.RequestQueue = ep.QueueCounters{} // a batch is one post
 	})
 	return trace
 }

@@ -10,21 +10,21 @@ import (
 // window is the side of an RMR that endpoints bind: an [memreg.Window].
 type window RMR
 
-func (w *window) Bind(op string, request memreg.BindRequest) (dat.Remote, func(bool), error) {
+func (w *window) Bind(request memreg.BindRequest) (dat.Remote, func(bool), error) {
 	r := (*RMR)(w)
 	if err := r.member.Hold(); err != nil {
-		return dat.Remote{}, nil, daterr.Wrap(op, err)
+		return dat.Remote{}, nil, err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	next, access, err := r.prepare(op, &request)
+	next, access, err := r.prepare(&request)
 	if err == nil {
 		err = r.post(&request, next, access)
 	}
 	if err != nil {
 		next.release()
 		r.member.Release()
-		return dat.Remote{}, nil, daterr.Wrap(op, err)
+		return dat.Remote{}, nil, err
 	}
 	previous := r.current
 	r.current, r.binder = next, request.Binder
@@ -37,19 +37,19 @@ func (w *window) Bind(op string, request memreg.BindRequest) (dat.Remote, func(b
 }
 
 // prepare checks a request, and returns its binding, which is nil for an unbind.
-func (r *RMR) prepare(op string, request *memreg.BindRequest) (*binding, device.Access, error) {
+func (r *RMR) prepare(request *memreg.BindRequest) (*binding, device.Access, error) {
 	zone := &r.zone.inner
 	switch {
 	case request.Zone != zone:
-		return nil, 0, daterr.Refuse(op, dat.ErrProtectionViolation, "the RMR is in another protection zone")
+		return nil, 0, daterr.Refuse(daterr.Caller, dat.ErrProtectionViolation, "the RMR is in another protection zone")
 	case r.pending > 0 && r.binder != request.Binder:
-		return nil, 0, daterr.Refuse(op, dat.ErrInvalidState, "a bind of the RMR on another endpoint has not completed")
+		return nil, 0, daterr.Refuse(daterr.Caller, dat.ErrInvalidState, "a bind of the RMR on another endpoint has not completed")
 	case request.Segment.Length == 0:
 		return nil, 0, nil
 	}
 	// DAT lets local privileges be named here, where they mean nothing.
 	privileges := request.Privileges &^ dat.LocalAccess
-	access, err := deviceAccess(op, zone.Adapter, privileges, remotePrivileges)
+	access, err := deviceAccess(daterr.Caller, zone.Adapter, privileges, remotePrivileges)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -61,11 +61,11 @@ func (r *RMR) prepare(op string, request *memreg.BindRequest) (*binding, device.
 		need |= dat.LocalWrite
 	}
 	segment := request.Segment
-	region, err := zone.Locate(op, &segment, need)
-	if err == nil {
-		err = region.Hold()
-	}
+	region, err := zone.Locate(&segment, need)
 	if err != nil {
+		return nil, 0, err
+	}
+	if err := region.Hold(); err != nil {
 		return nil, 0, err
 	}
 	remote := dat.Remote{Addr: region.Addr + uint64(segment.Offset), Length: segment.Length}
@@ -111,7 +111,7 @@ func (r *RMR) post(request *memreg.BindRequest, next *binding, access device.Acc
 // postInvalidate ends the current binding, if there is one, of a type 2 window. An
 // unbind must complete even when there is none, so it is then an empty write.
 func (r *RMR) postInvalidate(request *memreg.BindRequest, alone bool) error {
-	wr := device.SendWR{ID: request.Spare, Opcode: device.OpWrite, Flags: request.Flags & device.SendFence}
+	wr := device.SendWR{ID: request.Spare, Opcode: device.OpWrite, RKey: device.EmptyKey, RemoteAddr: device.EmptyAddr, Flags: request.Flags & device.SendFence}
 	if alone {
 		wr.ID, wr.Flags = request.ID, request.Flags
 	}

@@ -19,6 +19,9 @@ func Refuse(op string, code dat.Return, format string, args ...any) error {
 	return &dat.Error{Op: op, Code: code, Err: fmt.Errorf(format, args...)}
 }
 
+// Caller stands for op where the call's name is not at hand. [Wrap] fills it in.
+const Caller = ""
+
 // Closed returns the error of op on a closed handle.
 func Closed(op string) error { return Wrap(op, handle.ErrClosed) }
 
@@ -50,12 +53,25 @@ var codes = []struct {
 }
 
 // Wrap returns err as the error of op, with the DAT code that fits it. It leaves
-// nil and a [dat.Error] as they are.
+// nil, a bare code and a [dat.Error] that names its call as they are.
 func Wrap(op string, err error) error {
-	if _, done := errors.AsType[*dat.Error](err); done || err == nil {
+	if err == nil {
+		return nil
+	}
+	return wrap(op, err)
+}
+
+func wrap(op string, err error) error {
+	if _, bare := err.(dat.Return); bare { //nolint:errorlint // A wrapped code is not bare.
 		return err
 	}
-	// Soft iWARP refuses posts as soon as it knows, which is before the event.
+	if described, ok := errors.AsType[*dat.Error](err); ok {
+		if described.Op == Caller {
+			described.Op = op
+		}
+		return err
+	}
+	// A device may refuse posts as soon as it knows, which is before the event.
 	if errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNRESET) {
 		err = fmt.Errorf("%w: %w", dat.ErrDisconnected, err)
 	}

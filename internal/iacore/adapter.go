@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/daterr"
@@ -15,7 +17,7 @@ import (
 	"github.com/udapl/udapl/internal/spi"
 )
 
-// Adapter is the inside of an IA. Its fields are fixed once it is open.
+// Adapter is the inside of an IA. Its first fields are fixed once it is open.
 type Adapter struct {
 	Device device.Device
 	Attr   *device.Attr
@@ -28,8 +30,21 @@ type Adapter struct {
 	// service point's requests to outlive it.
 	KeepPending bool
 
+	Failures     Failures // of all its endpoints
+	vectorsGiven atomic.Uint32
+
 	mu   sync.Mutex
 	srqs map[device.SRQ]dat.Handle
+}
+
+// NextVector gives out the completion vectors in turn, counted from 1, or 0 if there are
+// none. Each process starts elsewhere, or all that have one EVD would share the first.
+func (a *Adapter) NextVector() int {
+	if a.Attr.Vectors == 0 {
+		return 0
+	}
+	turn := uint32(os.Getpid()) + a.vectorsGiven.Add(1)
+	return 1 + int(turn%uint32(a.Attr.Vectors))
 }
 
 // AddSRQ has the device's events for srq reported with owner as their source.

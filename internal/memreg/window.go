@@ -13,7 +13,7 @@ import (
 type Window interface {
 	// Bind posts a bind, or an unbind if the segment is empty. The queue calls
 	// settle once, when the request completes or is flushed.
-	Bind(op string, request BindRequest) (remote dat.Remote, settle func(ok bool), err error)
+	Bind(request BindRequest) (remote dat.Remote, settle func(ok bool), err error)
 	// Invalidated records that the peer unbound key.
 	Invalidated(key device.Key)
 	// Revoke unbinds the window if it still depends on b.

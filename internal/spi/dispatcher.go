@@ -14,13 +14,16 @@ type Dispatcher interface {
 	Streams() dat.Streams
 	Length() int
 
-	// Post queues an event after every completion that has arrived.
-	Post(dat.Event) eventq.Serial
+	// Post queues an event after every completion that has arrived. It belongs to its
+	// EP, but a request or an event with no EP belongs to its Source.
+	Post(dat.Event)
 	// Update retires every completion that has arrived, then runs change, if it
 	// is not nil, under the EVD's lock.
 	Update(change func(*eventq.Queue))
-	// Purge removes the queued events whose source is h.
+	// Purge removes the queued events that belong to h, which is not an endpoint.
 	Purge(h dat.Handle)
+	// Disown is for a closed handle whose events are to stay.
+	Disown(h dat.Handle)
 
 	// CQ returns the completion queue, which is made on first use.
 	CQ() (device.CQ, error)
@@ -28,8 +31,8 @@ type Dispatcher interface {
 	// tag and, if shared is not nil, its receives from an SRQ.
 	Attach(sink Sink, shared device.QP) wrid.Tag
 	// Detach retires what has arrived, undoes Attach, and runs last under the
-	// same hold of the lock. It returns the newest event by then.
-	Detach(tag wrid.Tag, last func(*eventq.Queue)) eventq.Serial
+	// same hold of the lock.
+	Detach(tag wrid.Tag, last func(*eventq.Queue))
 
 	// Demand adds delta to the number of users who need completions retired as
 	// they arrive, whether or not anyone waits.
@@ -41,6 +44,8 @@ type Dispatcher interface {
 
 // Sink turns a work queue's completions into events, under the EVD's lock.
 type Sink interface {
+	// Attached comes before any Retire, so that the sink can find its events' origin.
+	Attached(out *eventq.Queue)
 	// Retire takes the first completion, which is its own, and may go on with more
 	// of its own. It returns how many it took.
 	Retire(batch []device.Completion, out *eventq.Queue) int

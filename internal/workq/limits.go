@@ -1,4 +1,3 @@
-// Package workq holds the work that has been posted and has not completed.
 package workq
 
 import (
@@ -6,13 +5,13 @@ import (
 	"github.com/udapl/udapl/internal/wrid"
 )
 
-// SpareRequests is how many places a request queue has beyond the application's:
+// spareRequests is how many places a request queue has beyond the application's:
 // one for a probe, and one for the invalidation before a bind.
-const SpareRequests = 2
+const spareRequests = 2
 
 // MaxDepth returns how many operations an endpoint's queue can hold on a device.
 func MaxDepth(attr *device.Attr) int {
-	return min(attr.MaxQPDepth, 1<<(wrid.PlaceBits-1)) - SpareRequests
+	return min(attr.MaxQPDepth, 1<<(wrid.PlaceBits-1)) - spareRequests
 }
 
 // MaxSRQDepth returns how many receives an SRQ can hold on a device.

@@ -128,6 +128,11 @@ func TestModifyMovesToAnotherZone(t *testing.T) {
 	})
 }
 
+func withoutDeviceCounts(c ep.Counters) ep.Counters {
+	c.ReceiveWaits, c.Retransmissions = dat.Count{}, dat.Count{}
+	return c
+}
+
 func TestEndpointCountsItsWork(t *testing.T) {
 	rig.Each(t, func(t *testing.T, h *rig.Host) {
 		client, server := h.Pair()
@@ -143,9 +148,12 @@ func TestEndpointCountsItsWork(t *testing.T) {
 		active, passive := rig.Get(t, client.Query), rig.Get(t, server.Query)
 		assert.Equal(t, ep.Counters{
 			Connects: 1, Writes: ep.Tally{Ops: 1, Bytes: 5}, Reads: ep.Tally{Ops: 1, Bytes: 7}, Sends: ep.Tally{Ops: 1, Bytes: 11},
-		}, active.Counters)
+			RequestQueue: ep.QueueCounters{Peak: 1},
+		}, withoutDeviceCounts(active.Counters))
 		assert.Zero(t, active.PendingRequests)
-		assert.Equal(t, ep.Counters{Connects: 1, Recvs: ep.Tally{Ops: 3, Bytes: 96}, Received: ep.Tally{Ops: 1, Bytes: 11}}, passive.Counters)
+		assert.Equal(t, ep.Counters{
+			Connects: 1, Recvs: ep.Tally{Ops: 3, Bytes: 96}, Received: ep.Tally{Ops: 1, Bytes: 11}, RecvQueue: ep.QueueCounters{Peak: 3},
+		}, withoutDeviceCounts(passive.Counters))
 		assert.Equal(t, 2, passive.PendingRecvs)
 		assert.Equal(t, 1, passive.UnclaimedRecvs)
 		server.Done(dat.OpRecv, 0)

@@ -107,7 +107,7 @@ func TestDequeuePollsWithoutAWaiter(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, want, cookies(batch[:n]))
 		}
-		assert.Equal(t, evd.Counters{Dequeues: 3, EmptyDequeues: 1, Events: 3}, rig.Get(t, f.EVD.Query).Counters)
+		assert.Equal(t, evd.Counters{Dequeues: 3, EmptyDequeues: 1, Events: 3, Peak: 3}, rig.Get(t, f.EVD.Query).Counters)
 
 		f.arrive(4)
 		rig.Until(t, "Dequeue finds the event", func() bool { return rig.Err(f.EVD.Dequeue()) == nil })

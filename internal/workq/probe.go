@@ -1,4 +1,4 @@
-package ep
+package workq
 
 import (
 	"github.com/udapl/udapl/dat"
@@ -22,83 +22,85 @@ type probeState struct {
 // within reports whether the probe is among the places from tail up to head.
 func (p *probeState) within(tail, head uint32) bool { return p.sent && p.place-tail < head-tail }
 
-func (q *requestQueue) probing() bool { return q.probe.within(q.tail.Load(), q.head.Load()) }
+func (q *Requests) probing() bool { return q.probe.within(q.tail.Load(), q.head.Load()) }
 
 // sendProbe needs mu.
-func (q *requestQueue) sendProbe(opcode device.Opcode) {
+func (q *Requests) sendProbe(opcode device.Opcode) {
 	if q.probing() {
 		return
 	}
 	head := q.head.Load()
-	s := slot{op: dat.OpWrite, flags: hidden | suppressed | signalled}
+	s := slot{Op: dat.OpWrite, Flags: hidden | suppressed}
 	if opcode == device.OpRead {
-		s.op = dat.OpRead
+		s.Op = dat.OpRead
 	}
 	*q.at(head) = s
-	q.wrs = append(q.wrs[:0], device.SendWR{ID: q.tag.ID(head), Opcode: opcode, RKey: device.EmptyKey, RemoteAddr: device.EmptyAddr, Flags: device.SendSignaled})
+	q.wrs[0] = device.SendWR{ID: q.tag.ID(head), Opcode: opcode, RKey: device.EmptyKey, RemoteAddr: device.EmptyAddr, Flags: device.SendSignaled}
 	q.unsignalled = 0
-	_, err := q.submit(head, q.wrs, nil)
-	if q.probe.sent, q.probe.place = err == nil, head; err != nil {
+	q.sges = q.sges[:0]
+	_, err := q.submit(head, 1)
+	q.probe.sent, q.probe.place = err == nil, head
+	if err != nil {
 		// Only a queue pair that has left service refuses it.
-		q.link.raise(&q.link.stopped)
+		q.link.note(&q.link.stopped)
 	}
 }
 
 // endsUnsignalled reports whether the newest request will complete in silence.
-func (q *requestQueue) endsUnsignalled() bool {
-	return q.outstanding() > 0 && q.at(q.head.Load()-1).flags&signalled == 0
+func (q *Requests) endsUnsignalled() bool {
+	return q.outstanding() > 0 && q.at(q.head.Load()-1).Flags&unsignalled != 0
 }
 
-// keepalive implements [spi.Owner.Probe].
-func (q *requestQueue) keepalive(opcode device.Opcode) {
+// Probe implements [spi.Owner.Probe].
+func (q *Requests) Probe(opcode device.Opcode) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.home.Update(nil) // an earlier probe may be done
+	q.EVD.Update(nil) // an earlier probe may be done
 	q.sendProbe(opcode)
 }
 
 // traffic is the request queue's part of [spi.Owner.Traffic].
-func (q *requestQueue) traffic() spi.Traffic {
+func (q *Requests) traffic() spi.Traffic {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.home.Update(nil)
+	q.EVD.Update(nil)
 	tail, head := q.tail.Load(), q.head.Load()
 	traffic := spi.Traffic{Completed: tail, Outstanding: int(head - tail)}
-	for place := tail; place != head && q.at(place).flags&signalled == 0; place++ {
+	for place := tail; place != head && q.at(place).Flags&unsignalled != 0; place++ {
 		traffic.Unsignalled++
 	}
 	return traffic
 }
 
-// quiesce implements [spi.Owner.Quiesce].
-func (q *requestQueue) quiesce() {
+// Quiesce implements [spi.Owner.Quiesce].
+func (q *Requests) Quiesce() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.refusal = dat.ErrDisconnected
-	q.home.Update(func(*eventq.Queue) { q.draining = true })
+	q.setRefusal(dat.ErrDisconnected)
+	q.EVD.Update(func(*eventq.Queue) { q.draining = true })
 	if q.endsUnsignalled() {
 		q.sendProbe(device.OpWrite)
 	}
 	if q.outstanding() > 0 && !q.probe.demanding {
 		// The application may be waiting on the connection EVD alone.
 		q.probe.demanding = true
-		q.home.Demand(1)
+		q.EVD.Demand(1)
 	}
 }
 
 // watch has the CQ polled while requests are outstanding, where spent retries
 // show nowhere else. It needs mu.
-func (q *requestQueue) watch() {
+func (q *Requests) watch() {
 	q.probe.watched = true
-	if q.ep.adapter.Attr.Caps.Has(device.CapSilentFaults) {
-		q.home.Watch(watchedLink{q, q.link})
+	if q.pair.adapter.Attr.Caps.Has(device.CapSilentFaults) {
+		q.EVD.Watch(watchedLink{q, q.link})
 	}
 }
 
 // watchedLink is a request queue for as long as it has one queue pair.
 type watchedLink struct {
-	queue *requestQueue
-	link  *link
+	queue *Requests
+	link  *Link
 }
 
 func (w watchedLink) StillBusy() bool {
