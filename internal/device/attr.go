@@ -37,14 +37,13 @@ const (
 	// [Disconnected], until this side's Disconnect. One that cannot is completed with
 	// a failure, or as flushed.
 	CapLateAnswer
-	// CapOverlooksFirstFrames means that frames right after the handshake are at risk,
-	// as on Linux's soft iWARP: an acceptor may leave them unread until more bytes come,
-	// and a connector may take them for part of the reply, and fail.
-	CapOverlooksFirstFrames
 	// CapOnDemand allows [AccessOnDemand].
 	CapOnDemand
 	// CapRelaxedOrdering allows [AccessRelaxedOrdering].
 	CapRelaxedOrdering
+	// CapFragileEmptyReads means that the device breaks a connection on which a read of
+	// no bytes arrives while it is sending. Its peer is likely to be of the same kind.
+	CapFragileEmptyReads
 	// CapWatchesPeer means that the device honours [ConnParam.TolerateStalls], and by
 	// itself ends a connection whose peer's machine no longer answers.
 	CapWatchesPeer

@@ -79,10 +79,3 @@ type RedirectingID interface {
 	// classPortInfo as its additional information.
 	Redirect(classPortInfo, privateData []byte) error
 }
-
-// InputWatcher is an [ID] that can tell when no frames were overlooked; see
-// [CapOverlooksFirstFrames].
-type InputWatcher interface {
-	// IsReading reports whether the device is known to be reading what arrives.
-	IsReading() bool
-}

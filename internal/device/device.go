@@ -58,6 +58,13 @@ type DMABufPD interface {
 	RegisterDMABuf(fd int, offset uint64, length int, access Access) (MR, error)
 }
 
+// DepthLimiter is a [PD] on which requests with more SGEs take more of a send queue, so
+// that [Attr.MaxQPDepth] and [Attr.MaxSGE] cannot both be had at once.
+type DepthLimiter interface {
+	// MaxSendDepth is the deepest send queue whose requests have this many SGEs.
+	MaxSendDepth(sges int) int
+}
+
 // MR is a registered memory region.
 type MR interface {
 	// Addr is the address of the first byte, in an SGE and for a peer.

@@ -12,10 +12,17 @@ import "time"
 // acceptor speaks first.
 const FirstFrameWait = 500 * time.Millisecond
 
+// FirstFramePause stands in for [FirstFrameWait] on a device that cannot hold frames back,
+// and so puts off [Established]. It is shorter, as it delays a program that only listens too.
+const FirstFramePause = 200 * time.Millisecond
+
+// FirstFrameReminders is how many there are.
+const FirstFrameReminders = 2
+
 // FirstFrameReminder returns the pause before reminder n, counted from 0, if there is one.
 // A reminder is an operation of no bytes, which makes a silent peer read.
 func FirstFrameReminder(n int) (time.Duration, bool) {
-	pauses := [...]time.Duration{200 * time.Millisecond, 2 * time.Second}
+	pauses := [FirstFrameReminders]time.Duration{200 * time.Millisecond, 2 * time.Second}
 	if n >= len(pauses) {
 		return 0, false
 	}

@@ -9,7 +9,7 @@ type Key uint32
 type QPNum uint32
 
 // WRID is the caller's name for a work request. No two that are outstanding on a
-// queue pair share one.
+// queue pair share one, and the greatest value is the device's own.
 type WRID uint64
 
 // Access is a set of rights to memory, with verbs' values.

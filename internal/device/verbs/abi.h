@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/socket.h>
@@ -22,6 +23,12 @@ enum {
 	IBV_DEVICE_MEM_WINDOW = 1 << 17,
 	IBV_DEVICE_MEM_WINDOW_TYPE_2B = 1 << 24,
 
+	IBV_ODP_SUPPORT = 1 << 0,
+	IBV_ODP_SUPPORT_SEND = 1 << 0,
+	IBV_ODP_SUPPORT_RECV = 1 << 1,
+	IBV_ODP_SUPPORT_WRITE = 1 << 2,
+	IBV_ODP_SUPPORT_READ = 1 << 3,
+
 	IBV_QPT_RC = 2,
 	IBV_QPS_INIT = 1,
 	IBV_QPS_RTR = 2,
@@ -35,15 +42,12 @@ enum {
 	IBV_SRQ_LIMIT = 1 << 1,
 	IBV_MW_TYPE_1 = 1,
 
-	IBV_WR_RDMA_WRITE = 0,
 	IBV_WR_RDMA_READ = 4,
 	IBV_WR_ATOMIC_CMP_AND_SWP = 5,
 	IBV_WR_ATOMIC_FETCH_AND_ADD = 6,
 	IBV_WR_LOCAL_INV = 7,
 	IBV_WR_BIND_MW = 8,
 	IBV_WR_SEND_WITH_INV = 9,
-	IBV_SEND_FENCE = 1 << 0,
-	IBV_SEND_SIGNALED = 1 << 1,
 	IBV_WC_RECV = 128,
 	IBV_WC_RECV_RDMA_WITH_IMM = 129,
 	IBV_WC_WITH_IMM = 1 << 1,
@@ -59,6 +63,7 @@ enum {
 	IBV_EVENT_SRQ_ERR = 14,
 	IBV_EVENT_SRQ_LIMIT_REACHED = 15,
 	IBV_EVENT_QP_LAST_WQE_REACHED = 16,
+	IBV_EVENT_GID_CHANGE = 18,
 
 	IBV_PATH_FLAG_GMP = 1 << 0,
 	IBV_PATH_FLAG_PRIMARY = 1 << 1,
@@ -83,6 +88,7 @@ enum {
 	RDMA_CM_EVENT_ESTABLISHED = 9,
 	RDMA_CM_EVENT_DISCONNECTED = 10,
 	RDMA_CM_EVENT_DEVICE_REMOVAL = 11,
+	RDMA_CM_EVENT_ADDR_CHANGE = 14,
 	RDMA_CM_EVENT_TIMEWAIT_EXIT = 15,
 };
 
@@ -124,8 +130,9 @@ struct ibv_context_ops {
 struct ibv_context {
 	struct ibv_device *device;
 	struct ibv_context_ops ops;
-	int cmd_fd, async_fd;
-	/* ... */
+	int cmd_fd, async_fd, num_comp_vectors;
+	pthread_mutex_t mutex;
+	void *abi_compat;
 };
 
 struct ibv_device_attr {
@@ -140,6 +147,20 @@ struct ibv_device_attr {
 	int max_srq, max_srq_wr, max_srq_sge;
 	uint16_t max_pkeys;
 	uint8_t local_ca_ack_delay, phys_port_cnt;
+};
+
+struct ibv_odp_caps {
+	uint64_t general_caps;
+	struct {
+		uint32_t rc_odp_caps, uc_odp_caps, ud_odp_caps;
+	} per_transport_caps;
+};
+
+struct ibv_device_attr_ex {
+	struct ibv_device_attr orig_attr;
+	uint32_t comp_mask;
+	struct ibv_odp_caps odp_caps;
+	/* ... */
 };
 
 struct ibv_port_attr {
@@ -198,8 +219,7 @@ struct ibv_mw_bind {
 
 struct ibv_comp_channel {
 	struct ibv_context *context;
-	int fd;
-	/* ... */
+	int fd, refcnt;
 };
 
 struct ibv_cq {

@@ -3,13 +3,13 @@
 package verbs
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"reflect"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -124,6 +124,17 @@ func TestABI(t *testing.T) {
 		assert.Equal(t, theirs, ours)
 	})
 
+	t.Run("what lies before a context", func(t *testing.T) {
+		distances := func(includes, name string) []string {
+			var body string
+			for _, member := range []string{"query_device_ex", "sz"} {
+				body += fmt.Sprintf(`printf("%%zu\n", offsetof(%[1]s, context) - offsetof(%[1]s, %[2]s));`, name, member)
+			}
+			return must(runC(t, includes, body))
+		}
+		assert.Equal(t, distances(realHeaders, "struct verbs_context"), distances(`#include "library.h"`, "struct verbs_context_end"))
+	})
+
 	t.Run("prototypes", func(t *testing.T) {
 		_, err := runC(t, realHeaders+`
 			#include "functions.h"
@@ -132,7 +143,8 @@ func TestABI(t *testing.T) {
 			#define STATUS(name, parameters, arguments) SAME(name, int (*) parameters)
 			#define OBJECT(type, name, parameters, arguments) SAME(name, type (*) parameters)
 			#define VOID(name, parameters, arguments) SAME(name, void (*) parameters)
-		`, "VERBS_FUNCTIONS CM_FUNCTIONS")
+			#define ACK STATUS
+		`, "VERBS_FUNCTIONS OPTIONAL_FUNCTIONS CM_FUNCTIONS")
 		require.NoError(t, err)
 	})
 
@@ -143,6 +155,8 @@ func TestABI(t *testing.T) {
 			"IBV_ACCESS_REMOTE_READ":      int(device.AccessRemoteRead),
 			"IBV_ACCESS_REMOTE_ATOMIC":    int(device.AccessRemoteAtomic),
 			"IBV_ACCESS_MW_BIND":          int(device.AccessBindWindow),
+			"IBV_ACCESS_ON_DEMAND":        int(device.AccessOnDemand),
+			"IBV_ACCESS_RELAXED_ORDERING": int(device.AccessRelaxedOrdering),
 			"IBV_WR_RDMA_WRITE":           int(device.OpWrite),
 			"IBV_WR_RDMA_WRITE_WITH_IMM":  int(device.OpWriteImm),
 			"IBV_WR_SEND":                 int(device.OpSend),
@@ -173,16 +187,30 @@ func TestABI(t *testing.T) {
 	})
 }
 
+// The data path reads and writes these of package device's types in place.
 func TestTypesSharedWithC(t *testing.T) {
-	layout := func(value any) (fields []string) {
-		for f := range reflect.TypeOf(value).Fields() {
-			if f.Name != "_" {
-				fields = append(fields, fmt.Sprint(strings.ToLower(strings.ReplaceAll(f.Name, "_", "")), f.Offset, f.Type.Size()))
-			}
+	testenv.Tool(t, "gcc")
+	var facts, want []string
+	add := func(fact string, value uintptr) {
+		facts, want = append(facts, fact), append(want, fmt.Sprint(fact, " = ", value))
+	}
+	members := map[string]string{"RemoteAddr": "remote_addr", "CompareAdd": "compare_add", "NumSGE": "num_sge"}
+	for name, shared := range map[string]reflect.Type{
+		"struct send_request": reflect.TypeFor[device.SendWR](),
+		"struct recv_request": reflect.TypeFor[device.RecvWR](),
+		"struct ibv_sge":      reflect.TypeFor[device.SGE](),
+		"struct completion":   reflect.TypeFor[device.Completion](),
+	} {
+		add("sizeof("+name+")", shared.Size())
+		for field := range shared.Fields() {
+			member := cmp.Or(members[field.Name], strings.ToLower(field.Name))
+			add("offsetof("+name+", "+member+")", field.Offset)
+			add("sizeof((("+name+" *)0)->"+member+")", field.Type.Size())
 		}
-		return slices.Insert(fields, 0, fmt.Sprint(reflect.TypeOf(value).Size()))
 	}
-	for _, pair := range sharedWithC {
-		assert.Equal(t, layout(pair[0]), layout(pair[1]), "%T", pair[0])
-	}
+	add("EMPTY_KEY", uintptr(device.EmptyKey))
+	add("RECV_INVALIDATE", uintptr(device.RecvInvalidate))
+	got, err := runC(t, `#include "work.h"`, printing(facts))
+	require.NoError(t, err)
+	assert.Equal(t, want, got)
 }

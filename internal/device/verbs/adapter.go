@@ -9,6 +9,8 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/udapl/udapl/internal/device"
 )
@@ -16,29 +18,33 @@ import (
 // adapter implements [device.Device].
 //
 // Locks are taken in this order: reading, id.mu, qp.mu, and then any one of mu,
-// sizing, and the locks of workers, bindings and siwOrder.
+// sizing and the workers' lock. A driver's hooks take theirs after id.mu.
 type adapter struct {
 	*openPort
 	refs
-	attr     device.Attr
-	log      *slog.Logger
-	source   ifaceAddr // Attr.Addr, with its interface and prefix
-	channel  *C.struct_rdma_event_channel
-	plug     *C.struct_ibv_cq
-	sources  *eventSources
-	workers  workers
-	bindings rxeBindings
+	attr    device.Attr
+	log     *slog.Logger
+	source  ifaceAddr // Attr.Addr, with its interface and prefix
+	channel *C.struct_rdma_event_channel
+	sources *eventSources
+	workers workers
+	hooks   adapterHooks // nil unless the driver has any
+	// routesBlock is set where resolving a route may wait for the ibacm daemon.
+	routesBlock bool
+	// lastWQESeen and lastWQEMissed tell whether the driver raises that event at all.
+	lastWQESeen, lastWQEMissed atomic.Bool
 
 	// sizing guards how full each real CQ may become.
 	sizing sync.Mutex
 	// reading is held from reading an event until it is queued, to keep the order.
 	reading sync.Mutex
 
-	mu       sync.Mutex
-	closed   bool
-	removed  bool
-	attempts int // iWARP connects and accepts that have no outcome yet
-	queue    []device.Event
+	mu        sync.Mutex
+	closed    bool
+	losses    []device.EventKind // those that raiseLoss has reported
+	addrCheck *time.Timer        // nil until the port's addresses first change
+	attempts  int                // iWARP connects and accepts that have no outcome yet
+	queue     []device.Event
 	// An object leaves its map before it is freed, and freeing it waits until its
 	// events are acknowledged, so an address in an event cannot have been reused.
 	ids  map[*C.struct_rdma_cm_id]*id
@@ -52,13 +58,14 @@ func open(config Config) (device.Device, error) {
 		return nil, err
 	}
 	a := &adapter{
-		openPort: port,
-		attr:     port.describe(),
-		log:      config.Logger,
-		source:   source,
-		ids:      map[*C.struct_rdma_cm_id]*id{},
-		qps:      map[*C.struct_ibv_qp]*qp{},
-		srqs:     map[*C.struct_ibv_srq]*srq{},
+		openPort:    port,
+		attr:        port.describe(),
+		log:         config.Logger,
+		source:      source,
+		routesBlock: port.Transport == device.InfiniBand || port.Transport == device.RoCE && hasIBACM(),
+		ids:         map[*C.struct_rdma_cm_id]*id{},
+		qps:         map[*C.struct_ibv_qp]*qp{},
+		srqs:        map[*C.struct_ibv_srq]*srq{},
 	}
 	if a.log == nil {
 		a.log = slog.New(slog.DiscardHandler)
@@ -71,33 +78,23 @@ func open(config Config) (device.Device, error) {
 }
 
 func (a *adapter) start() (err error) {
-	if a.vendor == siw {
-		if err := a.plugSIWOffset(); err != nil {
+	if a.driver.newHooks != nil {
+		a.hooks, err = a.driver.newHooks(a)
+		if err != nil {
 			return err
 		}
 	}
-	if a.channel, err = createEventChannel(); err != nil {
+	a.channel, err = createEventChannel()
+	if err != nil {
 		return err
 	}
-	if a.sources, err = newEventSources(int(a.channel.fd), int(a.context.async_fd)); err != nil {
+	a.sources, err = newEventSources(int(a.channel.fd), int(a.context.async_fd))
+	if err != nil {
 		return err
 	}
 	if err := a.sources.watchFile(verbsFile(C.GoString(&a.context.device.dev_name[0]))); err != nil {
 		a.log.Warn("removal of a software device will go unnoticed", "error", err)
 	}
-	return nil
-}
-
-// plugSIWOffset covers offset 0x90000 of the context with a mapping that starts
-// below it. siw's library takes that offset for a failure, and as the kernel
-// hands out the lowest free one, every later queue would be refused there.
-func (a *adapter) plugSIWOffset() error {
-	const entries = 1 << 15 // of 32 bytes each
-	plug, errno := C.ibv_create_cq(a.context, entries, nil, nil, 0)
-	if plug == nil {
-		return notCreated("ibv_create_cq", errno)
-	}
-	a.plug = plug
 	return nil
 }
 
@@ -112,6 +109,9 @@ func (a *adapter) Close() error {
 	a.closed = true
 	unread := a.queue
 	a.queue = nil
+	if a.addrCheck != nil {
+		a.addrCheck.Stop()
+	}
 	a.mu.Unlock()
 
 	a.sources.stopWaiting()
@@ -149,8 +149,8 @@ func (a *adapter) release() error {
 	if a.channel != nil {
 		C.rdma_destroy_event_channel(a.channel)
 	}
-	if a.plug != nil {
-		C.ibv_destroy_cq(a.plug)
+	if a.hooks != nil {
+		a.hooks.close()
 	}
 	return a.closeContext()
 }

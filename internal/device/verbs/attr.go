@@ -2,35 +2,18 @@
 
 package verbs
 
-// #include "work.h"
+// #include "library.h"
 import "C"
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"math"
+	"syscall"
 
 	"github.com/udapl/udapl/internal/device"
 )
-
-// vendor is a device's IEEE vendor number, which unlike its name is fixed.
-type vendor uint32
-
-// The kernel's two software devices.
-const (
-	rxe vendor = 0xffffff
-	siw vendor = 0x626d74
-)
-
-// driver is v as the data path knows it.
-func (v vendor) driver() C.int {
-	switch v {
-	case rxe:
-		return C.RXE_DRIVER
-	case siw:
-		return C.SIW_DRIVER
-	}
-	return C.OTHER_DRIVER
-}
 
 // The private data that the kernel's CM carries. iWARP's length passes through
 // one byte, and includes the four that negotiate read depths.
@@ -41,12 +24,15 @@ const (
 	maxIWARPData   = math.MaxUint8 - 4
 )
 
+// maxMessage is the largest that InfiniBand allows.
+const maxMessage = 1 << 31
+
 // openPort is one port, seen through a verbs context of our own, which gives us
 // its asynchronous events.
 type openPort struct {
 	Port
 	context *C.struct_ibv_context
-	vendor  vendor
+	driver  *driver
 	limits  C.struct_ibv_device_attr
 	link    C.struct_ibv_port_attr
 }
@@ -66,7 +52,11 @@ func openContext(dev *C.struct_ibv_device) (*openPort, error) {
 		C.ibv_close_device(context)
 		return nil, fmt.Errorf("open RDMA device %s: %w", p.Device, err)
 	}
-	p.context, p.limits, p.vendor = context, limits, vendor(limits.vendor_id)
+	p.context, p.limits, p.driver = context, limits, driverOf(context)
+	if p.driver.mayLackRC && p.refusesRC() {
+		C.ibv_close_device(context)
+		return nil, errNoRC(p.Device)
+	}
 	return p, nil
 }
 
@@ -99,22 +89,27 @@ func (p *openPort) closeContext() error {
 func (p *openPort) describe() device.Attr {
 	l := &p.limits
 	// Both queues of a queue pair must fit in one real CQ.
-	depth := (int(l.max_cqe) - spareCompletions) / 2
+	depth := (int(l.max_cqe) - spareCompletions - p.driver.spareSends) / 2
 	attr := device.Attr{
 		Name:      p.Device,
-		Vendor:    fmt.Sprintf("0x%06x", uint32(p.vendor)),
+		Vendor:    fmt.Sprintf("0x%06x", uint32(l.vendor_id)),
 		Hardware:  uint32(l.hw_ver),
 		Firmware:  C.GoString(&l.fw_ver[0]),
 		Transport: p.Transport,
+		Driver:    p.driver.name,
+		Library:   libraryVersion(),
+		Habits:    p.driver.habits(),
+		Vectors:   int(p.context.num_comp_vectors),
 		Addr:      p.Addr,
 		Caps:      p.caps(),
 
-		MaxQP:       int(l.max_qp),
-		MaxQPDepth:  min(int(l.max_qp_wr), depth),
-		MaxSGE:      int(l.max_sge),
-		MaxReadSGE:  int(min(l.max_sge, max(l.max_sge_rd, 1))),
-		MaxReadsIn:  min(int(l.max_qp_rd_atom), math.MaxUint8),
-		MaxReadsOut: min(int(l.max_qp_init_rd_atom), math.MaxUint8),
+		MaxQP:      int(l.max_qp),
+		MaxQPDepth: min(int(l.max_qp_wr)-p.driver.spareSends, depth),
+		MaxSGE:     int(l.max_sge),
+		MaxReadSGE: int(min(l.max_sge, max(l.max_sge_rd, 1))),
+		// librdmacm cuts these two to a byte, and refuses more than is left.
+		MaxReadsIn:  int(uint8(l.max_qp_rd_atom)),
+		MaxReadsOut: int(uint8(l.max_qp_init_rd_atom)),
 		MaxCQ:       int(l.max_cq),
 		MaxPD:       int(l.max_pd),
 		MaxMR:       int(l.max_mr),
@@ -122,15 +117,20 @@ func (p *openPort) describe() device.Attr {
 		MaxSRQDepth: min(int(l.max_srq_wr), depth),
 		MaxSRQSGE:   int(l.max_srq_sge),
 		MaxMRSize:   uint64(l.max_mr_size),
-		MaxMessage:  uint32(p.link.max_msg_sz),
+		// Here and for windows, a limit of 0 means that the driver reports none.
+		MaxMessage: cmp.Or(uint32(p.link.max_msg_sz), maxMessage),
 
 		MaxConnectData: maxConnectData,
 		MaxAcceptData:  maxAcceptData,
 		MaxRejectData:  maxRejectData,
 	}
 	if attr.Caps&(device.CapWindowType1|device.CapWindowType2) != 0 {
-		attr.MaxWindow = int(l.max_mw)
+		attr.MaxWindow = cmp.Or(int(l.max_mw), attr.MaxMR) // They share a table of keys.
 	}
+	if p.driver.maxSendDepth != nil {
+		attr.MaxQPDepth = min(attr.MaxQPDepth, p.driver.maxSendDepth(1))
+	}
+	attr.NUMANode, attr.HasNUMANode = numaNode(p.Device)
 	if p.Transport == device.IWARP {
 		attr.MaxConnectData, attr.MaxAcceptData, attr.MaxRejectData = maxIWARPData, maxIWARPData, maxIWARPData
 	}
@@ -138,7 +138,7 @@ func (p *openPort) describe() device.Attr {
 }
 
 func (p *openPort) caps() device.Caps {
-	var caps device.Caps
+	caps := p.driver.caps
 	add := func(c device.Caps, present bool) {
 		if present {
 			caps |= c
@@ -147,14 +147,42 @@ func (p *openPort) caps() device.Caps {
 	flags := p.limits.device_cap_flags
 	iwarp := p.Transport == device.IWARP
 	add(device.CapImmediate|device.CapTimewait|device.CapSilentFaults|device.CapLateAnswer, !iwarp)
-	add(device.CapReadNeedsRemoteWrite, iwarp && p.vendor != siw)
-	add(device.CapOverlooksFirstFrames, p.vendor == siw)
+	add(device.CapReadNeedsRemoteWrite, iwarp)
+	add(device.CapOnDemand, bool(C.udapl_pages_on_demand(p.context)))
 	add(device.CapAtomics, p.limits.atomic_cap != C.IBV_ATOMIC_NONE)
 	add(device.CapSRQResize, flags&C.IBV_DEVICE_SRQ_RESIZE != 0)
 	add(device.CapWindowType1, flags&C.IBV_DEVICE_MEM_WINDOW != 0 && p.makesWindows(device.WindowType1))
 	// Type 2A would not let a queue pair be destroyed before its windows.
 	add(device.CapWindowType2, flags&C.IBV_DEVICE_MEM_WINDOW_TYPE_2B != 0 && p.makesWindows(device.WindowType2))
-	return caps
+	if C.udapl_functions.ibv_reg_mr_iova2 == nil {
+		caps &^= device.CapRelaxedOrdering
+	}
+	return caps &^ p.driver.lacks
+}
+
+// refusesRC tries to make the smallest reliable connected queue pair. A lack of
+// resources is no refusal.
+func (p *openPort) refusesRC() bool {
+	pd := C.ibv_alloc_pd(p.context)
+	if pd == nil {
+		return false
+	}
+	defer C.ibv_dealloc_pd(pd)
+	cq := C.ibv_create_cq(p.context, minCQSize, nil, nil, 0)
+	if cq == nil {
+		return false
+	}
+	defer C.ibv_destroy_cq(cq)
+	attr := C.struct_ibv_qp_init_attr{
+		send_cq: cq, recv_cq: cq, qp_type: C.IBV_QPT_RC,
+		cap: C.struct_ibv_qp_cap{max_send_wr: 1, max_recv_wr: 1, max_send_sge: 1, max_recv_sge: 1},
+	}
+	qp, errno := C.ibv_create_qp(pd, &attr) //nolint:gocritic // It sees cgo's rewriting.
+	if qp == nil {
+		return errors.Is(errno, errors.ErrUnsupported) || errors.Is(errno, syscall.EINVAL)
+	}
+	C.ibv_destroy_qp(qp)
+	return false
 }
 
 // makesWindows tries, because the flags come from the kernel's driver and the

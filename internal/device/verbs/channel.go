@@ -49,13 +49,15 @@ func (w *channelWaiter) open(fd int, keepThread bool) (err error) {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		return err
 	}
-	if w.set, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+	w.set, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
 		return err
 	}
 	if err := unix.EpollCtl(w.set, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
 		return err
 	}
-	if w.gate, err = park.NewGate(w.set); err != nil {
+	w.gate, err = park.NewGate(w.set)
+	if err != nil {
 		return err
 	}
 	return w.gate.AllowSleep()
@@ -72,7 +74,8 @@ func (w *channelWaiter) catchUp() {
 
 // check reads only at first, since the netpoller tells only of what comes later.
 func (w *channelWaiter) check(uintptr) bool {
-	if w.unread = w.looked; w.looked {
+	w.unread = w.looked
+	if w.looked {
 		return true
 	}
 	w.looked = true
@@ -103,7 +106,8 @@ func (w *channelWaiter) sleepOnThread() bool {
 	if n == 0 || interrupted {
 		return interrupted
 	}
-	if w.unread = events[0].Events == unix.EPOLLIN; !w.unread {
+	w.unread = events[0].Events == unix.EPOLLIN
+	if !w.unread {
 		<-w.wakes
 		w.gate.Resume()
 	}

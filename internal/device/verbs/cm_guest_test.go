@@ -128,7 +128,7 @@ func TestAbandonedConnectsBlockNothing(t *testing.T) {
 	r := newRig(t, iwarpLink.addr)
 	c := r.newCQ()
 	// All resolve first, so that a connect that finds its port taken disturbs no other.
-	ids := make([]device.ID, maxWorkers+8)
+	ids := make([]device.ID, maxPeerWorkers+8)
 	for n := range ids {
 		ids[n] = r.resolve(peer.Addr().(*net.TCPAddr).AddrPort())
 	}

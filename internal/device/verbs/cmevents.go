@@ -8,7 +8,6 @@ import "C"
 import (
 	"errors"
 	"fmt"
-	"math"
 	"syscall"
 
 	"github.com/udapl/udapl/internal/device"
@@ -31,6 +30,7 @@ var cmEventKinds = map[C.int]device.EventKind{
 	C.RDMA_CM_EVENT_ESTABLISHED:      device.Established,
 	C.RDMA_CM_EVENT_DISCONNECTED:     device.Disconnected,
 	C.RDMA_CM_EVENT_DEVICE_REMOVAL:   device.DeviceRemoval,
+	C.RDMA_CM_EVENT_ADDR_CHANGE:      device.AddrChange,
 	C.RDMA_CM_EVENT_TIMEWAIT_EXIT:    device.TimewaitExit,
 }
 
@@ -42,7 +42,7 @@ func (a *adapter) readCMEvent() {
 		// Destroying an ID withdraws its events, so there may be none after all.
 		if status != C.EAGAIN && status != C.EINTR {
 			a.sources.remove(int(a.channel.fd))
-			a.raiseRemoval(check("rdma_get_cm_event", status).Error())
+			a.raiseLoss(device.DeviceRemoval, checkOwner("rdma_get_cm_event", status))
 		}
 		return
 	}
@@ -61,6 +61,8 @@ func (a *adapter) readCMEvent() {
 		if subject != nil {
 			subject.endAttempt()
 		}
+	case event.Kind == device.AddrChange:
+		a.raiseLoss(device.AddrChange, errAddrMoved(a.Port))
 	case subject != nil:
 		subject.handle(event)
 	}
@@ -94,8 +96,8 @@ func (a *adapter) handleRequest(event device.Event, raw *C.struct_rdma_cm_id, li
 	request := a.adopt(raw)
 	request.readAddrs()
 	request.peerServes = event.ReadsOut
-	if a.Transport == device.IWARP && a.vendor != siw && event.ReadsIn == 0 {
-		event.ReadsIn = uint8(min(a.attr.MaxReadsIn, math.MaxUint8)) // irdma does not pass it up.
+	if a.Transport == device.IWARP && a.driver.requestLacksDepths {
+		event.ReadsIn, event.ReadsOut = uint8(a.attr.MaxReadsIn), uint8(a.attr.MaxReadsOut)
 	}
 	if err := request.checkPort(); err != nil {
 		a.log.Warn("refused a connection request", "error", err)
@@ -134,10 +136,23 @@ func (i *id) handle(event device.Event) {
 	case device.Established:
 		i.established(&event)
 	case device.Disconnected:
-		if i.qp != nil && i.adapter.Transport != device.IWARP && i.qp.failedSilently() {
-			i.qp.raiseFault(errors.New("the queue pair was in the error state when the peer disconnected"))
-		}
+		i.explainDisconnect(event)
 	}
 	event.ID = i
-	i.adapter.raise(event)
+	if i.qp == nil {
+		i.adapter.raise(event)
+		return
+	}
+	i.qp.raiseInTurn(event)
+}
+
+// explainDisconnect raises the fault behind a disconnect, if there is one.
+func (i *id) explainDisconnect(event device.Event) {
+	switch a := i.adapter; {
+	case i.qp == nil:
+	case a.driver.reportsResets && errors.Is(event.Err, syscall.ECONNRESET):
+		i.qp.raiseFault(fmt.Errorf("the TCP connection was reset: %w", event.Err))
+	case a.Transport != device.IWARP && i.qp.failedSilently():
+		i.qp.raiseFault(errors.New("the queue pair was in the error state when the peer disconnected"))
+	}
 }

@@ -31,13 +31,13 @@ func (i *id) Connect(pair device.QP, param device.ConnParam) error {
 			return check("rdma_connect", C.rdma_connect(raw, param))
 		})
 	}
-	// siw makes its TCP connection inside the call, which can take minutes. After a
-	// signal, such as the Go scheduler's, it would drop that connection and make
+	// A driver may make its TCP connection inside the call, which can take minutes. After
+	// a signal, such as the Go scheduler's, it would drop that connection and make
 	// another from the same port, which the end of the first can then break.
 	i.beginAttempt()
 	i.inBackground(func() error {
 		return withConnParam(q, terms, func(param *C.struct_rdma_conn_param) error {
-			return check("rdma_connect", C.udapl_connect_undisturbed(raw, param))
+			return check("rdma_connect", C.rdma_connect_blocking(raw, param))
 		})
 	})
 	return nil
@@ -56,8 +56,21 @@ func (i *id) Accept(pair device.QP, param device.ConnParam) error {
 	if err := i.qp.connect(i.raw, i.terms); err != nil {
 		return err
 	}
-	err := withConnParam(i.qp, i.terms, func(param *C.struct_rdma_conn_param) error {
-		return check("rdma_accept", C.rdma_accept(i.raw, param))
+	i.accepted = true
+	raw, q, terms := i.raw, i.qp, i.terms
+	if i.adapter.driver.acceptBlocks {
+		if iwarp {
+			i.beginAttempt()
+		}
+		i.inBackground(func() error {
+			return withConnParam(q, terms, func(param *C.struct_rdma_conn_param) error {
+				return check("rdma_accept", C.rdma_accept_blocking(raw, param))
+			})
+		})
+		return nil
+	}
+	err := withConnParam(q, terms, func(param *C.struct_rdma_conn_param) error {
+		return check("rdma_accept", C.rdma_accept(raw, param))
 	})
 	if err == nil && iwarp {
 		i.beginAttempt()
@@ -73,9 +86,8 @@ func (i *id) attach(q *qp, param device.ConnParam, maxData int) error {
 	if i.attempting {
 		return fmt.Errorf("a connection attempt is in progress: %w", syscall.EALREADY)
 	}
-	// rxe takes 7 retries to mean for ever, and would never notice a dead peer.
-	if i.adapter.vendor == rxe {
-		param.Retries = min(param.Retries, 6)
+	if limit := i.adapter.driver.maxRetries; limit != 0 {
+		param.Retries = min(param.Retries, limit)
 	}
 	param.PrivateData = bytes.Clone(param.PrivateData)
 	i.qp, i.terms = q, param
@@ -123,6 +135,7 @@ func (i *id) establish(response device.Event) device.Event {
 		C.rdma_reject(i.raw, nil, 0) // If this fails too, the peer has given up already.
 		return device.Event{Kind: device.ConnectError, Err: err}
 	}
+	i.qp.connected.Store(true)
 	return device.Event{
 		Kind:        device.Established,
 		PrivateData: response.PrivateData,
@@ -133,14 +146,23 @@ func (i *id) establish(response device.Event) device.Event {
 
 // established completes the kernel's own Established event.
 func (i *id) established(event *device.Event) {
-	switch {
-	case i.adapter.vendor == siw: // It reports the depths from the peer's side.
-		event.ReadsIn, event.ReadsOut = event.ReadsOut, event.ReadsIn
-	case event.ReadsIn == 0 && event.ReadsOut == 0: // Not reported.
-		event.ReadsIn, event.ReadsOut = i.terms.ReadsIn, i.terms.ReadsOut
+	agreeDepths(event, i.adapter.driver, i.terms)
+	if i.qp != nil {
+		i.qp.connected.Store(true)
 	}
 	if i.disconnectDue {
 		i.adapter.report(check("rdma_disconnect", C.rdma_disconnect(i.raw)))
+	}
+}
+
+// agreeDepths puts the read depths of ESTABLISHED as this side sees them. Only iWARP
+// reports any, and the kernel's CM exchanges those that the driver gives it.
+func agreeDepths(event *device.Event, d *driver, asked device.ConnParam) {
+	switch {
+	case event.ReadsIn == 0 && event.ReadsOut == 0 && !d.reportsZeroDepths:
+		event.ReadsIn, event.ReadsOut = asked.ReadsIn, asked.ReadsOut
+	case !d.crossesDepths:
+		event.ReadsIn, event.ReadsOut = event.ReadsOut, event.ReadsIn
 	}
 }
 
@@ -172,7 +194,7 @@ func (a *adapter) countAttempts(change int) {
 	defer a.mu.Unlock()
 	a.attempts += change
 	if a.closed && a.attempts == 0 {
-		a.sources.nudge() // ends linger
+		a.sources.wake() // ends linger
 	}
 }
 
@@ -185,6 +207,11 @@ func (i *id) Reject(privateData []byte) error {
 }
 
 func (i *id) Notify() error {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.qp != nil && i.qp.hooks != nil {
+		i.qp.hooks.notified()
+	}
 	if i.adapter.Transport == device.IWARP {
 		return nil
 	}

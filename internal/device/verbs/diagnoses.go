@@ -36,6 +36,27 @@ func errNoDriver(name string) error {
 		"no user-space driver for RDMA device %s: install ibverbs-providers or the vendor's driver, and check /etc/libibverbs.d", name)
 }
 
+func errNoRC(name string) error {
+	return diagnose(errors.ErrUnsupported,
+		"RDMA device %s has no reliable connections, which DAT needs: use another device, or a newer rdma-core if this one should have them", name)
+}
+
+func errNoDescriptors(errno error) error {
+	return diagnose(errno, "no descriptors to open an RDMA device with (%v): close some, or raise `ulimit -n`", errno)
+}
+
+func errCredentials(call string) error {
+	return diagnose(syscall.EACCES,
+		"%s: the process has changed its user or groups, and the kernel no longer serves what it had open: "+
+			"open the adapter after the change", call)
+}
+
+func errAddrMoved(port Port) error {
+	return diagnose(syscall.EADDRNOTAVAIL,
+		"%v has moved away from port %d of %s, as when a bond fails over: close the adapter and open it again",
+		port.Addr, port.Number, port.Device)
+}
+
 func errLoopback(addr netip.Addr) error {
 	return diagnose(syscall.EADDRNOTAVAIL,
 		"%v is a loopback address: RDMA needs the address of the device's own network interface, even within one host", addr)
@@ -110,6 +131,9 @@ func checkPermission(path string) error {
 			"no permission to open %s: install rdma-core's udev rules or run `chmod a+rw %[1]s`, or give the container `--device %s`",
 			path, deviceFolder)
 	}
+	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+		return errNoDescriptors(err)
+	}
 	return nil
 }
 
@@ -135,6 +159,9 @@ func mayLockAnything() bool {
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0])
 	return err == nil && caps[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0
 }
+
+// hasIBACM reports whether the daemon is there that librdmacm asks for each route.
+func hasIBACM() bool { return len(glob("/run/ibacm*")) > 0 }
 
 func cmModuleLoaded() bool { return readLine("/sys/class/misc/rdma_cm", "dev") != "" }
 

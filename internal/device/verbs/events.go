@@ -8,6 +8,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 	"unsafe"
 
@@ -19,7 +20,8 @@ func (a *adapter) NextEvent() (device.Event, error) {
 	var found bool
 	err := a.sources.gate.Wait(func(uintptr) bool {
 		for {
-			if event, found = a.dequeue(); found || !a.readEvents(noWait) {
+			event, found = a.dequeue()
+			if found || !a.readEvents(noWait) {
 				return found
 			}
 		}
@@ -42,7 +44,7 @@ func (a *adapter) dequeue() (device.Event, bool) {
 	return event, true
 }
 
-// raise queues an event. Outside readEvents, a nudge must follow.
+// raise queues an event. Outside readEvents, a wake must follow.
 func (a *adapter) raise(event device.Event) {
 	a.mu.Lock()
 	closed := a.closed
@@ -72,7 +74,7 @@ func (a *adapter) readEvents(milliseconds int) bool {
 	if ready&fromAsync != 0 {
 		a.readAsyncEvents()
 	}
-	// rxe and siw send no event when they are removed.
+	// A software device sends no event when it is removed.
 	if ready&fromFile != 0 && a.sources.fileGone() {
 		a.raiseRemoval(a.sources.path + " is gone")
 	}
@@ -83,15 +85,19 @@ func (a *adapter) readEvents(milliseconds int) bool {
 }
 
 func (a *adapter) raiseRemoval(sign string) {
+	a.raiseLoss(device.DeviceRemoval, fmt.Errorf("RDMA device %s was removed or has failed (%s): %w", a.Device, sign, syscall.ENODEV))
+}
+
+// raiseLoss reports, once for each kind, that the adapter can serve no more.
+func (a *adapter) raiseLoss(kind device.EventKind, cause error) {
 	a.mu.Lock()
-	first := !a.removed
-	a.removed = true
+	first := !slices.Contains(a.losses, kind)
+	if first {
+		a.losses = append(a.losses, kind)
+	}
 	a.mu.Unlock()
 	if first {
-		a.raise(device.Event{
-			Kind: device.DeviceRemoval,
-			Err:  fmt.Errorf("RDMA device %s was removed or has failed (%s): %w", a.Device, sign, syscall.ENODEV),
-		})
+		a.raise(device.Event{Kind: kind, Err: cause})
 	}
 }
 
@@ -130,6 +136,7 @@ func (a *adapter) handleAsync(event *C.struct_ibv_async_event) {
 		if q := lookUp(a, a.qps, *(**C.struct_ibv_qp)(element)); q != nil {
 			q.leftSRQ.Store(true)
 		}
+		a.lastWQESeen.Store(true)
 	case C.IBV_EVENT_SRQ_LIMIT_REACHED:
 		if s := lookUp(a, a.srqs, *(**C.struct_ibv_srq)(element)); s != nil {
 			a.raise(device.Event{Kind: device.SRQLimit, SRQ: s})
@@ -144,6 +151,8 @@ func (a *adapter) handleAsync(event *C.struct_ibv_async_event) {
 		if int(*(*C.int)(element)) == a.Number {
 			a.raise(device.Event{Kind: device.PortDown, Err: errPortDown(a.Port)})
 		}
+	case C.IBV_EVENT_GID_CHANGE:
+		a.checkAddrSoon()
 	case C.IBV_EVENT_DEVICE_FATAL:
 		a.raiseRemoval("IBV_EVENT_DEVICE_FATAL")
 	default:

@@ -4,7 +4,8 @@
  *
  *   STATUS(name, parameters, arguments) returns an int that is 0 on success.
  *   OBJECT(type, name, parameters, arguments) returns a pointer, or sets errno.
- *   VOID(name, parameters, arguments) cannot fail.
+ *   VOID(name, parameters, arguments) cannot fail, and sends the kernel no command.
+ *   ACK(name, parameters, arguments) is VOID, but returns an int that is always 0.
  */
 #pragma once
 
@@ -39,11 +40,19 @@
 	       (qp, attr, mask, init)) \
 	STATUS(ibv_destroy_qp, (struct ibv_qp *qp), (qp))
 
+/* An older libibverbs lacks these. */
+#define OPTIONAL_FUNCTIONS \
+	OBJECT(struct ibv_mr *, ibv_reg_mr_iova2, \
+	       (struct ibv_pd *pd, void *addr, size_t n, uint64_t iova, unsigned access), (pd, addr, n, iova, access)) \
+	OBJECT(struct ibv_mr *, ibv_reg_dmabuf_mr, \
+	       (struct ibv_pd *pd, uint64_t offset, size_t n, uint64_t iova, int fd, int access), \
+	       (pd, offset, n, iova, fd, access))
+
 #define CM_FUNCTIONS \
 	OBJECT(struct rdma_event_channel *, rdma_create_event_channel, (void), ()) \
 	VOID(rdma_destroy_event_channel, (struct rdma_event_channel *channel), (channel)) \
 	STATUS(rdma_get_cm_event, (struct rdma_event_channel *channel, struct rdma_cm_event **event), (channel, event)) \
-	STATUS(rdma_ack_cm_event, (struct rdma_cm_event *event), (event)) \
+	ACK(rdma_ack_cm_event, (struct rdma_cm_event *event), (event)) \
 	STATUS(rdma_create_id, (struct rdma_event_channel *channel, struct rdma_cm_id **id, void *user, unsigned space), \
 	       (channel, id, user, space)) \
 	STATUS(rdma_destroy_id, (struct rdma_cm_id *id), (id)) \

@@ -35,6 +35,7 @@ type id struct {
 
 	qp         *qp
 	terms      device.ConnParam
+	accepted   bool
 	peerServes uint8 // the reads that a request offered to serve
 	// attempting is set on iWARP from a connect or an accept until its outcome.
 	// The kernel would make a disconnect, or freeing the ID or the queue pair,
@@ -51,7 +52,7 @@ func (a *adapter) CreateID() (device.ID, error) {
 }
 
 func createRawID(channel *C.struct_rdma_event_channel) (raw *C.struct_rdma_cm_id, err error) {
-	err = check("rdma_create_id", C.rdma_create_id(channel, &raw, nil, C.RDMA_PS_TCP)) //nolint:gocritic // It sees cgo's rewriting.
+	err = checkOwner("rdma_create_id", C.rdma_create_id(channel, &raw, nil, C.RDMA_PS_TCP)) //nolint:gocritic // It sees cgo's rewriting.
 	return raw, err
 }
 
@@ -68,9 +69,13 @@ func (i *id) Listen(port uint16, backlog int) error {
 	err := i.listen(port, backlog)
 	// iWARP shares its ports with TCP, and the CM picks one without asking TCP.
 	for tries := 1; port == 0 && errors.Is(err, syscall.EADDRINUSE) && tries < 16; tries++ {
-		if err = i.renew(); err == nil {
+		err = i.renew()
+		if err == nil {
 			err = i.listen(port, backlog)
 		}
+	}
+	if err != nil && port != 0 {
+		return fmt.Errorf("listen on port %d: %w", port, err)
 	}
 	return err
 }
@@ -115,7 +120,7 @@ func (i *id) ResolveRoute(via device.Path, tos uint8, timeout time.Duration) err
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	transport := i.adapter.Transport
-	if err := checkPath(via, transport, i.remote.Addr()); err != nil {
+	if err := via.Check(transport, i.remote.Addr()); err != nil {
 		return err
 	}
 	if via.TrafficClass != 0 {
@@ -135,11 +140,12 @@ func (i *id) resolveRoute(tos uint8, timeout time.Duration) error {
 			return err
 		}
 	}
-	resolve := func() error { return check("rdma_resolve_route", C.rdma_resolve_route(raw, milliseconds(timeout))) }
-	if i.adapter.Transport != device.InfiniBand {
-		return resolve()
+	if !i.adapter.routesBlock {
+		return check("rdma_resolve_route", C.rdma_resolve_route(raw, milliseconds(timeout)))
 	}
-	i.inBackground(resolve) // librdmacm waits for the ibacm daemon, where that runs.
+	i.inBackground(func() error {
+		return check("rdma_resolve_route", C.rdma_resolve_route_blocking(raw, milliseconds(timeout)))
+	})
 	return nil
 }
 
@@ -148,10 +154,10 @@ func (i *id) resolveRoute(tos uint8, timeout time.Duration) error {
 func (i *id) inBackground(call func() error) {
 	i.hold()
 	a := i.adapter
-	i.job = a.workers.submit(func() {
+	i.job = a.workers.submit(i.remote, func() {
 		if err := call(); err != nil {
 			i.handle(device.Event{Kind: device.CallFailed, Err: err})
-			a.sources.nudge()
+			a.sources.wake()
 		}
 		a.report(i.release())
 	})
@@ -166,7 +172,7 @@ func (i *id) checkPort() error {
 	if context == nil {
 		return errNoDeviceOn(a.Interface)
 	}
-	if context.device != a.context.device || int(i.raw.port_num) != a.Number {
+	if !a.serves(i.raw) {
 		return errOtherPort(a.Port, deviceName(context.device), int(i.raw.port_num))
 	}
 	return nil

@@ -58,7 +58,8 @@ func newIfaceAddr(iface net.Interface, prefix netip.Prefix) ifaceAddr {
 
 func (s ifaceAddr) rank() (rank int) {
 	for _, worse := range []bool{s.addr.IsLinkLocalUnicast(), s.fading, s.addr.Is6(), s.alias != s.iface} {
-		if rank <<= 1; worse {
+		rank <<= 1
+		if worse {
 			rank++
 		}
 	}

@@ -22,15 +22,28 @@ import (
 // rerunOnInstant runs the test in a child that loads the instant library. It
 // reports false in that child.
 func rerunOnInstant(t *testing.T) bool {
-	const marker = "VERBS_TEST_INSTANT"
-	if os.Getenv(marker) != "" {
+	if inChild() {
 		return false
 	}
 	needRealHeaders(t)
 	folder := t.TempDir()
 	require.NoError(t, instant.Build(t.Context(), folder))
-	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.timeout=1m", "-test.run=^"+t.Name()+"$")
-	child.Env = append(os.Environ(), marker+"=1", "LD_LIBRARY_PATH="+folder)
+	return rerunInChild(t, "LD_LIBRARY_PATH="+folder)
+}
+
+const childMarker = "VERBS_TEST_CHILD"
+
+func inChild() bool { return os.Getenv(childMarker) != "" }
+
+// rerunInChild runs the test in a process of its own, with these variables. It reports
+// false in that child.
+func rerunInChild(t *testing.T, variables ...string) bool {
+	if inChild() {
+		return false
+	}
+	pattern := "^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.timeout=2m", "-test.run="+pattern)
+	child.Env = append(append(os.Environ(), childMarker+"=1"), variables...)
 	out, err := child.CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	require.Contains(t, string(out), "--- PASS: "+t.Name())

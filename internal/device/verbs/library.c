@@ -1,8 +1,7 @@
 //go:build linux && cgo
 
+#define _GNU_SOURCE
 #include <dlfcn.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 
 #include "library.h"
@@ -18,33 +17,63 @@ static int fail(int result, char *why, size_t size)
 }
 
 #define FIND(name) \
-	if (!(*(void **)&udapl_functions.name = dlsym(library, #name))) \
+	*(void **)&udapl_functions.name = dlsym(library, #name); \
+	if (required && !udapl_functions.name) \
 		return fail(NO_SYMBOL, why, size);
 #define STATUS(name, parameters, arguments) FIND(name)
 #define OBJECT(type, name, parameters, arguments) FIND(name)
-#define VOID(name, parameters, arguments) FIND(name)
+#define VOID STATUS
+#define ACK STATUS
 
 int udapl_load(char *why, size_t size)
 {
 	int result = dlopen("librdmacm.so.1", RTLD_NOW | RTLD_NOLOAD) ? LOADED_BEFORE : LOADED;
-	void *library;
+	void *library = dlopen("libibverbs.so.1", RTLD_NOW);
+	_Bool required = 0;
 
-	if (!(library = dlopen("libibverbs.so.1", RTLD_NOW)))
+	if (!library)
 		return fail(NO_LIBRARY, why, size);
+	OPTIONAL_FUNCTIONS
+	required = 1;
 	VERBS_FUNCTIONS
-	if (!(library = dlopen("librdmacm.so.1", RTLD_NOW)))
+	library = dlopen("librdmacm.so.1", RTLD_NOW);
+	if (!library)
 		return fail(NO_LIBRARY, why, size);
 	CM_FUNCTIONS
 	return result;
 }
 
-int udapl_connect_undisturbed(struct rdma_cm_id *id, struct rdma_conn_param *param)
+static const char *file_of(void *function)
 {
-	sigset_t all, before;
+	Dl_info info;
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_BLOCK, &all, &before);
-	int error = rdma_connect(id, param);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return error;
+	return dladdr(function, &info) ? info.dli_fname : NULL;
+}
+
+const char *udapl_verbs_file(void)
+{
+	return file_of(udapl_functions.ibv_get_device_list);
+}
+
+const char *udapl_driver_file(struct ibv_context *context)
+{
+	return file_of(context->ops.poll_cq);
+}
+
+_Bool udapl_pages_on_demand(struct ibv_context *context)
+{
+	const uint32_t needed = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ;
+	struct verbs_context_end *end = (void *)((char *)context - offsetof(struct verbs_context_end, context));
+	/* Some drivers fill in the whole structure that they know, whatever size they are told. */
+	union {
+		struct ibv_device_attr_ex attr;
+		char room[2048];
+	} out = {.room = {0}};
+
+	if (context->abi_compat != (void *)UINTPTR_MAX || end->sz < sizeof(*end) || !end->query_device_ex)
+		return 0;
+	if (CALL(int, end->query_device_ex, (context, NULL, &out.attr, sizeof(out.attr))))
+		return 0;
+	return out.attr.odp_caps.general_caps & IBV_ODP_SUPPORT &&
+	       (out.attr.odp_caps.per_transport_caps.rc_odp_caps & needed) == needed;
 }

@@ -96,7 +96,7 @@ func (s *survey) open(source ifaceAddr) (*openPort, error) {
 	}
 	number := int(id.port_num)
 	port, err := openContext(id.verbs.device)
-	if err != nil || !settleCMContext(id.verbs, port.vendor) {
+	if err != nil || !settleCMContext(id.verbs, port.driver) {
 		C.rdma_destroy_id(id)
 	}
 	if err != nil {
@@ -118,14 +118,14 @@ var settledContexts sync.Map
 //
 // With that ID outstanding, librdmacm keeps the protection domain that it would
 // otherwise make and free around each lone connection, and so, as it sees no
-// queue pair of ours, never uses the context again. On rxe and siw we can then
-// close the descriptors, which would hold up `rdma link delete` until the process
+// queue pair of ours, never uses the context again. We can then close the
+// descriptors, where they would hold up the device's removal until the process
 // exits. That is unsafe if other code in the process uses librdmacm.
-func settleCMContext(context *C.struct_ibv_context, maker vendor) (keepID bool) {
+func settleCMContext(context *C.struct_ibv_context, d *driver) (keepID bool) {
 	if _, seen := settledContexts.LoadOrStore(context, nil); seen {
 		return false
 	}
-	if shared, _ := load(); !shared && (maker == rxe || maker == siw) {
+	if shared, _ := load(); !shared && d.holdsUpRemoval {
 		for _, fd := range []*C.int{&context.cmd_fd, &context.async_fd} {
 			_ = unix.Close(int(*fd)) // Nothing was buffered.
 			*fd = -1
@@ -158,11 +158,24 @@ func (s *survey) checkDevice(port kernelPort) error {
 	return nil
 }
 
+// tryDevice is checkDevice, and then opens the device to see whether it could serve.
+func (s *survey) tryDevice(port kernelPort) error {
+	if err := s.checkDevice(port); err != nil {
+		return err
+	}
+	opened, err := openContext(s.find(port.device))
+	if err != nil {
+		return err
+	}
+	return opened.closeContext()
+}
+
 // checkInterface fails if the interface has RDMA devices and none can be used.
 func (s *survey) checkInterface(name string) (err error) {
 	for _, port := range s.kernel {
 		if name != "" && port.iface == name {
-			if err = s.checkDevice(port); err == nil {
+			err = s.checkDevice(port)
+			if err == nil {
 				return nil
 			}
 		}
@@ -182,7 +195,7 @@ func (s *survey) explainUnbound(source ifaceAddr, errno syscall.Errno) error {
 	}
 	for _, port := range s.kernel {
 		if port.iface == source.iface {
-			return errAddrNotServed(port.device, source.addr)
+			return cmp.Or(s.tryDevice(port), errAddrNotServed(port.device, source.addr))
 		}
 	}
 	// The interface may be a VLAN or a bond over a device that cannot be used.
@@ -202,8 +215,11 @@ func ports() ([]Port, error) {
 	defer s.free()
 
 	var found []Port
+	listed := func(name string, number int) bool {
+		return slices.ContainsFunc(found, func(p Port) bool { return p.Device == name && p.Number == number })
+	}
 	add := func(port Port) {
-		if !slices.ContainsFunc(found, func(p Port) bool { return p.Device == port.Device && p.Number == port.Number }) {
+		if !listed(port.Device, port.Number) {
 			found = append(found, port)
 		}
 	}
@@ -221,12 +237,15 @@ func ports() ([]Port, error) {
 		add(port.Port)
 	}
 	for _, port := range s.kernel {
+		if listed(port.device, port.number) {
+			continue
+		}
 		add(Port{
 			Device:    port.device,
 			Number:    port.number,
 			Transport: port.transport,
 			Interface: port.iface,
-			Err:       cmp.Or(s.checkDevice(port), failures[port.iface], explainUnaddressed(port, s.addrs)),
+			Err:       cmp.Or(s.tryDevice(port), failures[port.iface], explainUnaddressed(port, s.addrs)),
 		})
 	}
 	slices.SortFunc(found, func(a, b Port) int {

@@ -7,9 +7,7 @@ import "C"
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"net/netip"
 	"syscall"
 	"time"
 	"unsafe"
@@ -18,39 +16,6 @@ import (
 
 	"github.com/udapl/udapl/internal/device"
 )
-
-// defaultPKey is the one partition that RoCE has.
-const defaultPKey = 0xffff
-
-// checkPath names the first field of via that the transport cannot honour.
-func checkPath(via device.Path, transport device.Transport, dst netip.Addr) error {
-	refuse := func(field string, value any, reason string) error {
-		return fmt.Errorf("cannot use %s %v: %s: %w", field, value, reason, errors.ErrUnsupported)
-	}
-	const notInfiniBand = "only InfiniBand can set it"
-	roce := transport == device.RoCE
-	switch {
-	case via.QP != 0 && via.QP != device.CMQueuePair:
-		return refuse("RedirectQP", via.QP, "the kernel's CM sends only to queue pair 1")
-	case via.QKey != 0 && via.QKey != device.CMQKey:
-		return refuse("RedirectQ_Key", fmt.Sprintf("%#x", via.QKey), "the kernel's CM sends only with its own Q_Key")
-	case transport == device.InfiniBand:
-		return nil
-	case via.LID != 0:
-		return refuse("RedirectLID", via.LID, notInfiniBand)
-	case via.PKey != 0 && (!roce || via.PKey != defaultPKey):
-		return refuse("RedirectP_Key", fmt.Sprintf("%#x", via.PKey), notInfiniBand)
-	case via.GID != [16]byte{} && via.GID != dst.As16():
-		return refuse("RedirectGID", netip.AddrFrom16(via.GID), "on Ethernet it must be the destination, "+dst.String())
-	case via.SL != 0:
-		return refuse("RedirectSL", via.SL, notInfiniBand)
-	case via.FlowLabel != 0:
-		return refuse("RedirectFL", via.FlowLabel, notInfiniBand)
-	case via.TrafficClass != 0 && !roce:
-		return refuse("RedirectTC", via.TrafficClass, "iWARP has no traffic class")
-	}
-	return nil
-}
 
 func overridesRoute(via device.Path) bool {
 	via.QP, via.QKey = 0, 0

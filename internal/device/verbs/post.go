@@ -8,45 +8,65 @@ package verbs
 import "C"
 
 import (
+	"fmt"
+	"syscall"
 	"unsafe"
 
 	"github.com/udapl/udapl/internal/device"
 )
 
 func (q *qp) PostSend(wrs []device.SendWR, sges []device.SGE) (int, error) {
+	if q.hooks != nil {
+		return q.hooks.post(wrs, sges)
+	}
+	return q.post(wrs, sges)
+}
+
+func (q *qp) post(wrs []device.SendWR, sges []device.SGE) (int, error) {
 	requests := (*C.struct_send_request)(unsafe.Pointer(unsafe.SliceData(wrs)))
-	if q.driver == C.SIW_DRIVER {
-		q.send.ring.cq.order.expect(q.num, wrs)
-	}
 	result := &q.sent
-	C.udapl_post_send(handleOf(q.raw), requests, C.int(len(wrs)), rawSGEs(sges), q.driver, result)
-	switch {
-	case q.driver == C.RXE_DRIVER:
-		q.adapter.bindings.posted(wrs[:result.done])
-	case q.driver == C.SIW_DRIVER && result.error != 0:
-		q.send.ring.cq.order.withdraw(q.num, wrs[result.done:])
+	C.udapl_post_send(handleOf(q.raw), requests, C.int(len(wrs)), rawSGEs(sges), q.habits, result)
+	if result.error != 0 {
+		return q.refused("ibv_post_send", result, len(wrs))
 	}
-	return int(result.done), check("ibv_post_send", result.error)
+	return len(wrs), nil
 }
 
 func (q *qp) PostRecv(wrs []device.RecvWR, sges []device.SGE) (int, error) {
 	result := &q.offered
-	C.udapl_post_recv(handleOf(q.raw), false, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), q.driver, result)
-	return int(result.done), check("ibv_post_recv", result.error)
+	C.udapl_post_recv(handleOf(q.raw), false, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), q.habits, result)
+	if result.error != 0 {
+		return q.refused("ibv_post_recv", result, len(wrs))
+	}
+	return len(wrs), nil
+}
+
+// refused is the result of a post that failed. If that is because the connection has
+// ended, the requests count as taken, and are flushed with the rest.
+func (q *qp) refused(call string, result *C.struct_progress, posted int) (int, error) {
+	errno := syscall.Errno(result.error)
+	// EINVAL is also how a bad request is refused.
+	if errno == q.adapter.driver.endedErrno && (errno != syscall.EINVAL || q.hasEnded()) {
+		return posted, nil
+	}
+	return int(result.done), check(call, result.error)
 }
 
 func (s *srq) PostRecv(wrs []device.RecvWR, sges []device.SGE) (int, error) {
 	result := &s.offered
-	C.udapl_post_recv(handleOf(s.raw), true, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), s.pd.adapter.vendor.driver(), result)
+	C.udapl_post_recv(handleOf(s.raw), true, rawRecvs(wrs), C.int(len(wrs)), rawSGEs(sges), s.habits, result)
 	return int(result.done), check("ibv_post_srq_recv", result.error)
 }
 
 func (q *qp) PostBind(wr device.BindWR) (device.Key, error) {
-	w := wr.Window.(*window)
-	if q.adapter.vendor == rxe && w.raw._type != C.IBV_MW_TYPE_1 {
-		return q.adapter.bindings.bind(q, w, wr)
+	if wr.Length > 0 && wr.MR.(*mr).bindRefused {
+		return 0, fmt.Errorf("no window can be bound to a read-only mapping or a dma-buf: %w", syscall.EACCES)
 	}
-	return q.bind(w.raw, wr)
+	mw := wr.Window.(*window).raw
+	if q.hooks != nil {
+		return q.hooks.bind(mw, wr)
+	}
+	return q.bind(mw, wr)
 }
 
 func (q *qp) bind(mw *C.struct_ibv_mw, wr device.BindWR) (device.Key, error) {
@@ -69,13 +89,4 @@ func rawRecvs(wrs []device.RecvWR) *C.struct_recv_request {
 
 func rawSGEs(sges []device.SGE) *C.struct_ibv_sge {
 	return (*C.struct_ibv_sge)(unsafe.Pointer(unsafe.SliceData(sges)))
-}
-
-// sharedWithC pairs the types that C reads and writes in place, for a test of
-// their layouts.
-var sharedWithC = [][2]any{
-	{device.SendWR{}, C.struct_send_request{}},
-	{device.RecvWR{}, C.struct_recv_request{}},
-	{device.SGE{}, C.struct_ibv_sge{}},
-	{device.Completion{}, C.struct_completion{}},
 }

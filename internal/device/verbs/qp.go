@@ -6,8 +6,10 @@ package verbs
 import "C"
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -29,11 +31,12 @@ const (
 type qp struct {
 	refs
 	raw        *C.struct_ibv_qp
-	driver     C.int
+	habits     C.int
+	hooks      qpHooks // nil unless the driver has any
 	adapter    *adapter
 	pd         *pd
 	srq        *srq
-	send, recv place // recv is zero if both queues use send's ring
+	send, recv reservation // recv is zero if both queues use send's CQ
 	num        device.QPNum
 	inline     int
 
@@ -41,8 +44,9 @@ type qp struct {
 
 	// quiet is set once a fault would be no news: one was raised, or this side
 	// ended the connection.
-	quiet   atomic.Bool
-	leftSRQ atomic.Bool
+	quiet     atomic.Bool
+	connected atomic.Bool
+	leftSRQ   atomic.Bool
 
 	// mu orders changes of state. Until stopped is set, it also keeps raw alive.
 	mu      sync.Mutex
@@ -50,13 +54,14 @@ type qp struct {
 }
 
 func (p *pd) CreateQP(config device.QPConfig) (device.QP, error) {
-	q := &qp{adapter: p.adapter, pd: p, driver: p.adapter.vendor.driver()}
+	q := &qp{adapter: p.adapter, pd: p, habits: p.adapter.driver.dataPath()}
 	p.hold()
 	if config.SRQ != nil {
 		q.srq = config.SRQ.(*srq)
 		q.srq.hold()
 		config.RecvDepth, config.RecvSGE = 0, 0
 	}
+	config.SendDepth += p.adapter.driver.spareSends
 	err := q.reserve(config)
 	if err == nil {
 		err = q.create(config)
@@ -68,6 +73,10 @@ func (p *pd) CreateQP(config device.QPConfig) (device.QP, error) {
 		p.adapter.report(q.release())
 		return nil, err
 	}
+	if p.adapter.hooks != nil {
+		q.hooks = p.adapter.hooks.hookQP(q)
+	}
+	track(p.adapter, p.adapter.qps, q.raw, q)
 	return q, nil
 }
 
@@ -79,7 +88,8 @@ func (q *qp) reserve(config device.QPConfig) (err error) {
 		q.send, err = send.reserve(config.SendDepth+config.RecvDepth, q.srq)
 		return err
 	}
-	if q.send, err = send.reserve(config.SendDepth, nil); err != nil {
+	q.send, err = send.reserve(config.SendDepth, nil)
+	if err != nil {
 		return err
 	}
 	q.recv, err = recv.reserve(config.RecvDepth, q.srq)
@@ -87,12 +97,15 @@ func (q *qp) reserve(config device.QPConfig) (err error) {
 }
 
 // create asks for less inline data until the device agrees: verbs has no query
-// for that limit, which on mlx5 also depends on the depth.
+// for that limit, which may also depend on the depth.
 func (q *qp) create(config device.QPConfig) error {
-	a := q.adapter
+	d := q.adapter.driver
+	if d.noInline {
+		config.Inline = 0
+	}
 	wanted := C.struct_ibv_qp_init_attr{
-		send_cq: q.send.ring.raw,
-		recv_cq: q.send.ring.raw,
+		send_cq: q.send.rawCQ.raw,
+		recv_cq: q.send.rawCQ.raw,
 		qp_type: C.IBV_QPT_RC,
 		cap: C.struct_ibv_qp_cap{
 			max_send_wr:  C.uint32_t(config.SendDepth),
@@ -101,19 +114,18 @@ func (q *qp) create(config device.QPConfig) error {
 			max_recv_sge: C.uint32_t(config.RecvSGE),
 		},
 	}
-	if q.recv.ring != nil {
-		wanted.recv_cq = q.recv.ring.raw
+	if q.recv.rawCQ != nil {
+		wanted.recv_cq = q.recv.rawCQ.raw
 	}
 	if q.srq != nil {
 		wanted.srq = q.srq.raw
 	}
-	for inline := min(config.Inline, maxInline); ; inline /= 2 {
+	for inline := min(config.Inline, cmp.Or(d.maxInline, maxInline)); ; inline /= 2 {
 		attr := wanted
 		attr.cap.max_inline_data = C.uint32_t(inline)
 		raw, errno := C.ibv_create_qp(q.pd.raw, &attr) //nolint:gocritic // It sees cgo's rewriting.
 		if raw != nil {
 			q.raw, q.num, q.inline = raw, device.QPNum(raw.qp_num), int(attr.cap.max_inline_data)
-			track(a, a.qps, raw, q)
 			return nil
 		}
 		if inline <= 0 || !errors.Is(errno, syscall.EINVAL) {
@@ -173,6 +185,7 @@ func (q *qp) connect(id *C.struct_rdma_cm_id, terms device.ConnParam) error {
 		// The mask picks out those that apply to this state.
 		attr.max_dest_rd_atomic, attr.max_rd_atomic = C.uint8_t(terms.ReadsIn), C.uint8_t(terms.ReadsOut)
 		attr.retry_cnt, attr.rnr_retry = C.uint8_t(terms.Retries), C.uint8_t(terms.RNRRetries)
+		attr.min_rnr_timer = C.uint8_t(terms.RNRTimer)
 		if terms.AckTimeout != 0 {
 			attr.timeout = C.uint8_t(terms.AckTimeout)
 		}
@@ -191,21 +204,50 @@ func (q *qp) Inline() int       { return q.inline }
 
 func (q *qp) raiseFault(cause error) {
 	if !q.quiet.Swap(true) {
-		q.adapter.raise(device.Event{Kind: device.QPError, QP: q, Err: cause})
+		q.raiseInTurn(device.Event{Kind: device.QPError, QP: q, Err: cause})
 	}
 }
 
+// raiseInTurn raises an event of the queue pair's connection, when its driver allows.
+func (q *qp) raiseInTurn(event device.Event) {
+	if q.hooks != nil {
+		q.hooks.raise(event)
+		return
+	}
+	q.raise(event)
+}
+
+func (q *qp) raise(event device.Event) { q.adapter.raise(event) }
+
 // failedSilently reports whether the queue pair is in the error state, with no
-// event to say so. rxe sends none for a peer's access violation.
+// event to say so, as a peer's access violation can leave it.
 func (q *qp) failedSilently() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.stopped || q.quiet.Load() {
-		return false
+	return !q.stopped && !q.quiet.Load() && q.state() == C.IBV_QPS_ERR
+}
+
+// hasEnded reports whether the queue pair has left service for good.
+func (q *qp) hasEnded() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.stopped {
+		return true
 	}
+	state := q.state()
+	return state == C.IBV_QPS_ERR || q.connected.Load() && state != C.IBV_QPS_RTS && state != unknownState
+}
+
+const unknownState = -1
+
+// state asks the driver. It needs mu.
+func (q *qp) state() C.int {
 	var attr C.struct_ibv_qp_attr
 	var created C.struct_ibv_qp_init_attr
-	return C.ibv_query_qp(q.raw, &attr, C.IBV_QP_STATE, &created) == 0 && attr.qp_state == C.IBV_QPS_ERR //nolint:gocritic // It sees cgo's rewriting.
+	if C.ibv_query_qp(q.raw, &attr, C.IBV_QP_STATE, &created) != 0 { //nolint:gocritic // It sees cgo's rewriting.
+		return unknownState
+	}
+	return attr.qp_state
 }
 
 func (q *qp) SetError() error {
@@ -220,11 +262,24 @@ func (q *qp) SetError() error {
 	status := C.ibv_modify_qp(q.raw, &attr, C.IBV_QP_STATE)
 	q.mu.Unlock()
 
-	q.adapter.bindings.revoke(func(b *binding) bool { return b.qp == q })
-	if status == 0 && q.srq != nil && q.adapter.Transport != device.IWARP {
+	if q.hooks != nil {
+		q.hooks.stopped()
+	}
+	if status == C.EINVAL && q.adapter.driver.closingRefusesError {
+		return nil
+	}
+	if status == 0 && q.srq != nil && q.adapter.raisesLastWQE() {
 		q.awaitLastWQE()
 	}
 	return checkFreed("ibv_modify_qp to ERR", status)
+}
+
+// raisesLastWQE also gives up on a driver whose first such event never came.
+func (a *adapter) raisesLastWQE() bool {
+	if a.Transport == device.IWARP || a.driver.noLastWQE {
+		return false
+	}
+	return a.lastWQESeen.Load() || !a.lastWQEMissed.Load()
 }
 
 // awaitLastWQE reads asynchronous events itself, because the caller may be the
@@ -234,11 +289,12 @@ func (q *qp) awaitLastWQE() {
 	// Holding the lock keeps the other reader from taking the event unseen.
 	a.reading.Lock()
 	defer a.reading.Unlock()
-	defer a.sources.nudge()
+	defer a.sources.wake()
 	async := []unix.PollFd{{Fd: int32(a.context.async_fd), Events: unix.POLLIN}}
 	for deadline := time.Now().Add(lastWQEWait); !q.leftSRQ.Load(); a.readAsyncEvents() {
 		left := time.Until(deadline)
 		if left <= 0 {
+			a.lastWQEMissed.Store(true)
 			a.log.Warn("no IBV_EVENT_QP_LAST_WQE_REACHED came; a shared receive may be lost", "qp", q.num)
 			return
 		}
@@ -252,13 +308,23 @@ func (q *qp) release() error {
 	if !q.drop() {
 		return nil
 	}
-	var err error
-	if q.raw != nil {
-		forget(q.adapter, q.adapter.qps, q.raw)
-		q.send.ring.cq.order.forget(q.num)
-		err = checkFreed("ibv_destroy_qp", C.ibv_destroy_qp(q.raw))
+	if q.raw == nil {
+		return q.releaseParts(nil)
 	}
-	err = errors.Join(err, q.send.leave(), q.recv.leave())
+	a := q.adapter
+	forget(a, a.qps, q.raw)
+	if !a.driver.destroyBlocks || !q.connected.Load() {
+		return q.releaseParts(checkFreed("ibv_destroy_qp", C.ibv_destroy_qp(q.raw)))
+	}
+	a.workers.submit(netip.AddrPort{}, func() {
+		a.report(q.releaseParts(checkFreed("ibv_destroy_qp", C.ibv_destroy_qp_blocking(q.raw))))
+	})
+	return nil
+}
+
+// releaseParts lets go of what the queue pair was made from, and adds to its error.
+func (q *qp) releaseParts(err error) error {
+	err = errors.Join(err, q.send.cancel(), q.recv.cancel())
 	if q.srq != nil {
 		err = errors.Join(err, q.srq.release())
 	}

@@ -156,7 +156,7 @@ func (r *rig) resolve(dst netip.AddrPort) device.ID {
 }
 
 func terms(data string, in, out uint8) device.ConnParam {
-	return device.ConnParam{PrivateData: []byte(data), ReadsIn: in, ReadsOut: out, Retries: 7, RNRRetries: 7, AckTimeout: 18}
+	return device.ConnParam{PrivateData: []byte(data), ReadsIn: in, ReadsOut: out, Retries: 7, RNRRetries: 7, RNRTimer: 12, AckTimeout: 18}
 }
 
 // request starts a connection from active, and returns the listener's event.

@@ -21,7 +21,7 @@ const (
 	fromCM sourceSet = 1 << iota
 	fromAsync
 	fromFile
-	fromNudge
+	fromWake
 )
 
 // The timeouts of eventSources.ready.
@@ -33,15 +33,15 @@ const (
 // eventSources gathers an adapter's descriptors in one epoll set, so that one
 // goroutine can wait for them all in the netpoller.
 type eventSources struct {
-	epoll, nudges, inotify int
-	gate                   *park.Gate
+	epoll, wakes, inotify int
+	gate                  *park.Gate
 
 	path string // the watched file
 	file os.FileInfo
 }
 
 func newEventSources(cm, async int) (*eventSources, error) {
-	s := &eventSources{epoll: -1, nudges: -1, inotify: -1}
+	s := &eventSources{epoll: -1, wakes: -1, inotify: -1}
 	if err := s.open(cm, async); err != nil {
 		s.close()
 		return nil, fmt.Errorf("watch for RDMA events: %w", err)
@@ -50,13 +50,15 @@ func newEventSources(cm, async int) (*eventSources, error) {
 }
 
 func (s *eventSources) open(cm, async int) (err error) {
-	if s.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+	s.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
 		return err
 	}
-	if s.nudges, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
+	s.wakes, err = unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
 		return err
 	}
-	for source, fd := range map[sourceSet]int{fromCM: cm, fromAsync: async, fromNudge: s.nudges} {
+	for source, fd := range map[sourceSet]int{fromCM: cm, fromAsync: async, fromWake: s.wakes} {
 		if err := s.add(source, fd); err != nil {
 			return err
 		}
@@ -81,10 +83,12 @@ func (s *eventSources) remove(fd int) {
 // because a file that is open gets no event of its own.
 func (s *eventSources) watchFile(path string) (err error) {
 	s.path = path
-	if s.file, err = os.Stat(path); err != nil {
+	s.file, err = os.Stat(path)
+	if err != nil {
 		return err
 	}
-	if s.inotify, err = unix.InotifyInit1(unix.IN_CLOEXEC); err != nil {
+	s.inotify, err = unix.InotifyInit1(unix.IN_CLOEXEC)
+	if err != nil {
 		return fmt.Errorf("inotify_init: %w", err)
 	}
 	if _, err := unix.InotifyAddWatch(s.inotify, filepath.Dir(path), unix.IN_DELETE); err != nil {
@@ -105,9 +109,9 @@ func (s *eventSources) fileGone() bool {
 	return err != nil || !os.SameFile(file, s.file)
 }
 
-// nudge makes the set ready once.
-func (s *eventSources) nudge() {
-	_, _ = unix.Write(s.nudges, binary.NativeEndian.AppendUint64(nil, 1)) // The counter cannot fill.
+// wake makes the set ready once.
+func (s *eventSources) wake() {
+	_, _ = unix.Write(s.wakes, binary.NativeEndian.AppendUint64(nil, 1)) // The counter cannot fill.
 }
 
 // ready returns the sources that have something to read.
@@ -121,9 +125,9 @@ func (s *eventSources) ready(milliseconds int) sourceSet {
 	for _, event := range events[:max(n, 0)] {
 		ready |= sourceSet(event.Fd)
 	}
-	if ready&fromNudge != 0 {
+	if ready&fromWake != 0 {
 		var count [8]byte
-		_, _ = unix.Read(s.nudges, count[:]) // Only the reset matters.
+		_, _ = unix.Read(s.wakes, count[:]) // Only the reset matters.
 	}
 	return ready
 }
@@ -136,7 +140,7 @@ func (s *eventSources) close() {
 	if s.gate != nil {
 		s.gate.Close()
 	}
-	for _, fd := range []int{s.epoll, s.nudges, s.inotify} {
+	for _, fd := range []int{s.epoll, s.wakes, s.inotify} {
 		if fd >= 0 {
 			_ = unix.Close(fd) // Nothing was buffered.
 		}

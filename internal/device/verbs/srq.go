@@ -17,11 +17,12 @@ type srq struct {
 	pd  *pd
 	raw *C.struct_ibv_srq
 
+	habits  C.int
 	offered C.struct_progress // of the latest post
 
 	// Guarded by adapter.sizing.
-	depth int           // the greatest so far
-	users map[*ring]int // how many of its queue pairs complete on each ring
+	depth int            // the greatest so far
+	users map[*rawCQ]int // how many of its queue pairs complete on each CQ
 }
 
 func (p *pd) CreateSRQ(depth, maxSGE int) (device.SRQ, error) {
@@ -30,7 +31,7 @@ func (p *pd) CreateSRQ(depth, maxSGE int) (device.SRQ, error) {
 	if raw == nil {
 		return nil, notCreated("ibv_create_srq", errno)
 	}
-	s := &srq{pd: p, raw: raw, depth: depth, users: map[*ring]int{}}
+	s := &srq{pd: p, raw: raw, habits: p.adapter.driver.dataPath(), depth: depth, users: map[*rawCQ]int{}}
 	p.hold()
 	track(p.adapter, p.adapter.srqs, raw, s)
 	return s, nil

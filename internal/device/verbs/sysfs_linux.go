@@ -55,6 +55,17 @@ func portInterface(root, folder string, number int) string {
 	return ""
 }
 
+// kernelName returns the present name of the device behind a file such as "uverbs0".
+func kernelName(verbsName string) string {
+	return readLine(filepath.Join("/sys/class/infiniband_verbs", verbsName), "ibdev")
+}
+
+// numaNode returns the node that a device is attached to, if the kernel knows one.
+func numaNode(name string) (int, bool) {
+	node, err := strconv.Atoi(readLine(filepath.Join("/sys/class/infiniband", name), "device/numa_node"))
+	return max(node, 0), err == nil && node >= 0
+}
+
 func glob(pattern string) []string {
 	matches, _ := filepath.Glob(pattern) // A bad pattern matches nothing.
 	return matches

@@ -60,7 +60,7 @@ func TestTransfers(t *testing.T) {
 func TestCaps(t *testing.T) {
 	assert.Equal(t, device.CapImmediate|device.CapAtomics|device.CapWindowType1|device.CapWindowType2|
 		device.CapSRQResize|device.CapTimewait|device.CapSilentFaults|device.CapLateAnswer, newRig(t, roceLink.addr).Attr().Caps)
-	assert.Equal(t, device.CapOverlooksFirstFrames, newRig(t, iwarpLink.addr).Attr().Caps)
+	assert.Equal(t, device.CapFragileEmptyReads, newRig(t, iwarpLink.addr).Attr().Caps)
 }
 
 func TestImmediateAndAtomics(t *testing.T) {
@@ -109,7 +109,7 @@ func TestWindows(t *testing.T) {
 			write.RKey = must(p.PostBind(quick))
 			r.succeed(p, device.SendWR{Opcode: device.OpLocalInvalidate, RKey: write.RKey}, nil)
 			assert.Zero(t, must(p.cq.Poll(make([]device.Completion, 1))))
-			assert.Empty(t, r.Device.(*adapter).bindings.live)
+			assert.Empty(t, r.Device.(*adapter).hooks.(*rxeBindings).live)
 		}
 		assert.NotEqual(t, write.RKey, bind(whole))
 		assert.Equal(t, device.StatusRemoteAccess, r.do(a, write, r.sge(100, 8)))
@@ -127,7 +127,7 @@ func TestSharedReceiveQueue(t *testing.T) {
 		must(shared.PostRecv([]device.RecvWR{{ID: 1}, {ID: 2}}, nil))
 		if r.Attr().Caps.Has(device.CapSRQResize) {
 			require.NoError(t, shared.Resize(1000))
-			assert.True(t, p.QP.(*qp).send.ring.fits(0))
+			assert.True(t, p.QP.(*qp).send.rawCQ.fits(0))
 		}
 		require.NoError(t, shared.SetLimit(2))
 		r.succeed(a, device.SendWR{Opcode: device.OpSend}, nil)
@@ -150,7 +150,7 @@ func TestCQGrows(t *testing.T) {
 			r.later(e.Destroy)
 			ends = append(ends, e)
 		}
-		require.Greater(t, len(shared.(*cq).rings), 1)
+		require.Greater(t, len(shared.(*cq).rawCQs), 1)
 		first, last := ends[0], ends[79]
 		r.connect(first, last)
 		r.succeed(first, device.SendWR{Opcode: device.OpRead}, nil)
@@ -166,10 +166,10 @@ func TestCQReusesRoomOnceDrained(t *testing.T) {
 		cycle()
 		must(c.Poll(make([]device.Completion, 8)))
 	}
-	assert.Len(t, c.(*cq).rings, 1)
+	assert.Len(t, c.(*cq).rawCQs, 1)
 	cycle()
 	cycle()
-	assert.Len(t, c.(*cq).rings, 2, "a destroyed queue pair's completions may still be there")
+	assert.Len(t, c.(*cq).rawCQs, 2, "a destroyed queue pair's completions may still be there")
 }
 
 func TestWakeIsSticky(t *testing.T) {

@@ -6,10 +6,10 @@
 enum { CHUNK = 64 };
 
 /*
- * siw refuses a receive with no SGE, and takes the length of such a read from
- * whatever last used the queue's slot, so it gets one SGE of no bytes.
+ * The list of a request with no SGE. Several drivers read the first entry even then,
+ * and would crash on none or send the next request's bytes.
  */
-static struct ibv_sge empty_sge;
+static struct ibv_sge empty_sge = {.addr = EMPTY_ADDR, .lkey = EMPTY_KEY};
 
 static inline int min(int a, int b)
 {
@@ -41,22 +41,18 @@ static inline void fill_send(struct ibv_send_wr *wr, const struct send_request *
 	}
 }
 
-static void adapt_send_to_siw(struct ibv_send_wr *wr)
+static void fill_empty_send(struct ibv_send_wr *wr, int habits)
 {
-	if (!wr->num_sge) {
-		wr->sg_list = &empty_sge;
-		wr->num_sge = 1;
+	wr->sg_list = &empty_sge;
+	wr->num_sge = habits & EMPTY_NEEDS_SGE ? 1 : 0;
+	if (!wr->wr.rdma.rkey) {
+		wr->wr.rdma.rkey = EMPTY_KEY;
+		wr->wr.rdma.remote_addr = EMPTY_ADDR;
 	}
-	/*
-	 * A fenced read stalls siw's queue for good, and iWARP answers reads in order
-	 * anyway. siworder.go needs to see every read end.
-	 */
-	if (wr->opcode == IBV_WR_RDMA_READ)
-		wr->send_flags = (wr->send_flags & ~IBV_SEND_FENCE) | IBV_SEND_SIGNALED;
 }
 
 static inline struct progress post_send(struct ibv_qp *qp, const struct send_request *requests, int n,
-					struct ibv_sge *sges, int driver)
+					struct ibv_sge *sges, int habits)
 {
 	struct ibv_send_wr wrs[CHUNK];
 
@@ -69,36 +65,29 @@ static inline struct progress post_send(struct ibv_qp *qp, const struct send_req
 			wrs[i].next = &wrs[i + 1];
 			wrs[i].sg_list = sges;
 			sges += wrs[i].num_sge;
-		}
-		for (int i = 0; driver != OTHER_DRIVER && i < count; i++) {
-			if (driver == SIW_DRIVER)
-				adapt_send_to_siw(&wrs[i]);
-			else if (wrs[i].opcode == IBV_WR_LOCAL_INV)
-				wrs[i].opcode = IBV_WR_RDMA_WRITE; /* of nothing: see rxewindow.go */
+			if (!wrs[i].num_sge)
+				fill_empty_send(&wrs[i], habits);
 		}
 		wrs[count - 1].next = NULL;
 
-		int error = as_errno(qp->context->ops.post_send(qp, wrs, &bad));
-		if (driver == SIW_DRIVER) {
-			if (error == ENOTCONN) /* It has queued them, but the connection has ended. */
-				error = 0;
-			else if (!error && bad) /* The doorbell's success has overwritten a refusal. */
-				error = EINVAL;
-		}
+		int error = as_errno(habits & DOORBELL_IS_COMMAND ? CALL(int, qp->context->ops.post_send, (qp, wrs, &bad)) :
+								    qp->context->ops.post_send(qp, wrs, &bad));
+		if (habits & DOORBELL_HIDES_REFUSAL && !error && bad)
+			error = EINVAL;
 		if (error)
 			return (struct progress){done + (bad ? bad - wrs : count), error};
 	}
 	return (struct progress){n, 0};
 }
 
-void udapl_post_send(uintptr_t qp, const struct send_request *requests, int n, struct ibv_sge *sges, int driver,
+void udapl_post_send(uintptr_t qp, const struct send_request *requests, int n, struct ibv_sge *sges, int habits,
 		     struct progress *result)
 {
-	*result = post_send((struct ibv_qp *)qp, requests, n, sges, driver);
+	*result = post_send((struct ibv_qp *)qp, requests, n, sges, habits);
 }
 
 static inline struct progress post_recv(uintptr_t queue, _Bool shared, const struct recv_request *requests, int n,
-					struct ibv_sge *sges, int driver)
+					struct ibv_sge *sges, int habits)
 {
 	struct ibv_srq *srq = (struct ibv_srq *)queue;
 	struct ibv_qp *qp = (struct ibv_qp *)queue;
@@ -113,9 +102,9 @@ static inline struct progress post_recv(uintptr_t queue, _Bool shared, const str
 
 			wrs[i] = (struct ibv_recv_wr){request->id, &wrs[i + 1], sges, request->num_sge};
 			sges += request->num_sge;
-			if (driver == SIW_DRIVER && !request->num_sge) {
+			if (!request->num_sge) {
 				wrs[i].sg_list = &empty_sge;
-				wrs[i].num_sge = 1;
+				wrs[i].num_sge = habits & EMPTY_NEEDS_SGE ? 1 : 0;
 			}
 		}
 		wrs[count - 1].next = NULL;
@@ -129,15 +118,15 @@ static inline struct progress post_recv(uintptr_t queue, _Bool shared, const str
 }
 
 void udapl_post_recv(uintptr_t queue, _Bool shared, const struct recv_request *requests, int n, struct ibv_sge *sges,
-		     int driver, struct progress *result)
+		     int habits, struct progress *result)
 {
-	*result = post_recv(queue, shared, requests, n, sges, driver);
+	*result = post_recv(queue, shared, requests, n, sges, habits);
 }
 
 int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bind)
 {
 	if (mw->type == IBV_MW_TYPE_1)
-		return as_errno(qp->context->ops.bind_mw(qp, mw, &bind));
+		return as_errno(CALL(int, qp->context->ops.bind_mw, (qp, mw, &bind)));
 
 	/* The low byte of a type 2 window's key is the poster's to choose. */
 	uint32_t key = (mw->rkey & ~0xffu) | ((mw->rkey + 1) & 0xff);
@@ -147,17 +136,16 @@ int udapl_post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind bin
 		.send_flags = bind.send_flags,
 		.bind_mw = {mw, key, bind.bind_info},
 	};
-	int error = as_errno(qp->context->ops.post_send(qp, &wr, &bad));
+	int error = as_errno(CALL(int, qp->context->ops.post_send, (qp, &wr, &bad)));
 
 	if (!error)
 		mw->rkey = key;
 	return error;
 }
 
-static inline uint8_t recv_kind(const struct ibv_wc *wc, int driver)
+static inline uint8_t recv_kind(const struct ibv_wc *wc, int habits)
 {
-	/* rxe passes up the kernel's own bit for this, which differs from the library's. */
-	unsigned invalidated = IBV_WC_WITH_INV | (driver == RXE_DRIVER ? 1 << 2 : 0);
+	unsigned invalidated = IBV_WC_WITH_INV | (habits & KERNEL_INVALIDATE_FLAG ? 1 << 2 : 0);
 
 	if (wc->status || !(wc->opcode & IBV_WC_RECV))
 		return RECV_PLAIN;
@@ -165,10 +153,12 @@ static inline uint8_t recv_kind(const struct ibv_wc *wc, int driver)
 		return RECV_WRITE_IMM;
 	if (wc->wc_flags & IBV_WC_WITH_IMM)
 		return RECV_SEND_IMM;
-	return wc->wc_flags & invalidated ? RECV_INVALIDATE : RECV_PLAIN;
+	if (wc->wc_flags & invalidated)
+		return RECV_INVALIDATE;
+	return habits & MARK_RECEIVES ? RECV_MARKED : RECV_PLAIN;
 }
 
-static inline struct progress poll_cqs(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int driver)
+static inline struct progress poll_cqs(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int habits)
 {
 	struct ibv_wc wcs[CHUNK];
 	int done = 0;
@@ -182,7 +172,7 @@ static inline struct progress poll_cqs(const uintptr_t *cqs, int count, int firs
 			return (struct progress){done, EIO};
 		for (const struct ibv_wc *wc = wcs; wc < wcs + got; wc++)
 			out[done++] = (struct completion){wc->wr_id, wc->qp_num, wc->byte_len, wc->imm_data,
-							  wc->status, recv_kind(wc, driver)};
+							  wc->status, recv_kind(wc, habits)};
 		if (got < wanted) {
 			left--;
 			at = at + 1 < count ? at + 1 : 0;
@@ -191,10 +181,10 @@ static inline struct progress poll_cqs(const uintptr_t *cqs, int count, int firs
 	return (struct progress){done, 0};
 }
 
-void udapl_poll(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int driver,
+void udapl_poll(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int habits,
 		struct progress *result)
 {
-	*result = poll_cqs(cqs, count, first, out, n, driver);
+	*result = poll_cqs(cqs, count, first, out, n, habits);
 }
 
 int udapl_arm(uintptr_t handle, _Bool solicited_only)

@@ -1,0 +1,194 @@
+//go:build linux && cgo
+
+package verbs
+
+import (
+	"fmt"
+	"net"
+	"sync"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/udapl/udapl/internal/device"
+)
+
+// fakeSIW is the kernel's side of one send queue and its CQ.
+type fakeSIW struct {
+	cq    *siwCQ
+	queue *siwSendQueue
+
+	mu        sync.Mutex
+	refuse    device.WRID
+	submitted []device.SendWR
+	sges      []device.SGE
+	arrived   []device.Completion
+}
+
+func newFakeSIW(readDepth int) *fakeSIW {
+	f := &fakeSIW{}
+	f.cq = newSIWCQ(f.take, func() {})
+	f.queue = &siwSendQueue{num: 1, submit: f.submit, cq: f.cq, readDepth: readDepth}
+	f.cq.join(f.queue)
+	return f
+}
+
+func (f *fakeSIW) submit(wrs []device.SendWR, sges []device.SGE) (int, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for n, wr := range wrs {
+		if wr.ID == f.refuse {
+			return n, syscall.EINVAL
+		}
+		f.submitted, f.sges = append(f.submitted, wr), append(f.sges, sges[:wr.NumSGE]...)
+		sges = sges[wr.NumSGE:]
+	}
+	return len(wrs), nil
+}
+
+func (f *fakeSIW) take(out []device.Completion) (int, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	n := copy(out, f.arrived)
+	f.arrived = f.arrived[n:]
+	return n, nil
+}
+
+func (f *fakeSIW) complete(status device.Status, ids ...device.WRID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, id := range ids {
+		f.arrived = append(f.arrived, device.Completion{ID: id, QP: 1, Status: status})
+	}
+}
+
+// arrive completes requests, and polls two at a time until a poll says that none is left.
+func (f *fakeSIW) arrive(ids ...device.WRID) (got []device.WRID) {
+	f.complete(device.StatusSuccess, ids...)
+	out := make([]device.Completion, 2)
+	for n := len(out); n == len(out); {
+		n = must(f.cq.poll(out))
+		for _, c := range out[:n] {
+			got = append(got, c.ID)
+		}
+	}
+	return got
+}
+
+func (f *fakeSIW) submittedIDs() (ids []device.WRID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, wr := range f.submitted {
+		ids = append(ids, wr.ID)
+	}
+	return ids
+}
+
+func TestCompletionsWaitForEarlierReads(t *testing.T) {
+	f := newFakeSIW(8)
+	f.refuse = 8
+	n, err := f.queue.post([]device.SendWR{
+		{ID: 1, Opcode: device.OpWrite, Flags: device.SendSignaled},
+		{ID: 2, Opcode: device.OpRead, Flags: device.SendSignaled},
+		{ID: 3, Opcode: device.OpSend, Flags: device.SendSignaled},
+		{ID: 4, Opcode: device.OpSend},
+		{ID: 5, Opcode: device.OpSend, Flags: device.SendSignaled},
+		{ID: 6, Opcode: device.OpRead},
+		{ID: 7, Opcode: device.OpWrite, Flags: device.SendSignaled},
+		{ID: 8, Opcode: device.OpRead},
+	}, nil)
+	require.ErrorIs(t, err, syscall.EINVAL)
+	require.Equal(t, 7, n)
+
+	const receive = 100
+	assert.Equal(t, []device.WRID{1, receive}, f.arrive(1, 3, 5, 7, receive))
+	assert.Equal(t, []device.WRID{2, 3, 5}, f.arrive(2))
+	assert.Equal(t, []device.WRID{7}, f.arrive(6), "the read was unsignalled")
+	assert.Empty(t, f.queue.awaited)
+	assert.Zero(t, f.queue.reads)
+}
+
+func TestRequestsThatMustWaitForAReadAreHeld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFakeSIW(2)
+		sges := []device.SGE{{Length: 1}, {Length: 2}, {Length: 3}, {Length: 4}, {Length: 5}}
+		assert.Equal(t, 4, must(f.queue.post([]device.SendWR{
+			{ID: 1, Opcode: device.OpRead, NumSGE: 1},
+			{ID: 2, Opcode: device.OpRead, NumSGE: 1},
+			{ID: 3, Opcode: device.OpRead, NumSGE: 1},
+			{ID: 4, Opcode: device.OpSend, NumSGE: 1, Flags: device.SendFence | device.SendInline},
+		}, sges)))
+		must(f.queue.post([]device.SendWR{{ID: 5, Opcode: device.OpWrite, NumSGE: 1}}, sges[4:]))
+		assert.Equal(t, []device.WRID{1, 2}, f.submittedIDs())
+
+		f.arrive(1)
+		assert.Equal(t, []device.WRID{1, 2, 3}, f.submittedIDs())
+
+		f.complete(device.StatusSuccess, 2, 3)
+		time.Sleep(maxHeldPoll)
+		synctest.Wait()
+		assert.Equal(t, []device.WRID{1, 2, 3, 4, 5}, f.submittedIDs(), "although nobody polled")
+		assert.Equal(t, sges, f.sges)
+		assert.Zero(t, f.submitted[3].Flags)
+		assert.Empty(t, f.cq.holding)
+	})
+}
+
+func TestHeldRequestThatIsRefusedFails(t *testing.T) {
+	f := newFakeSIW(1)
+	f.refuse = 2
+	must(f.queue.post([]device.SendWR{{ID: 1, Opcode: device.OpRead}, {ID: 2, Opcode: device.OpRead}}, nil))
+	f.complete(device.StatusSuccess, 1)
+	out := make([]device.Completion, 4)
+	assert.Equal(t, []device.Completion{{ID: 2, QP: 1, Status: device.StatusLocalQPOperation}}, out[:must(f.cq.poll(out))])
+}
+
+func TestOwnRequestsLeaveNoCompletion(t *testing.T) {
+	f := newFakeSIW(1)
+	f.queue.postOwn(device.OpRead)
+	assert.Empty(t, f.arrive(ownRequest))
+	f.queue.postOwn(device.OpWrite)
+	f.complete(device.StatusFlushed, ownRequest)
+	assert.Empty(t, f.arrive())
+
+	f.queue.stop()
+	f.queue.postOwn(device.OpWrite)
+	assert.Len(t, f.submitted, 2)
+}
+
+func TestUnreadBytesAreFoundInTheKernelsTable(t *testing.T) {
+	listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp4", "127.0.0.1:0"))
+	defer listener.Close()
+	client := must(new(net.Dialer).DialContext(t.Context(), "tcp4", listener.Addr().String()))
+	defer client.Close()
+	server := must(listener.Accept())
+	defer server.Close()
+	key := socketName{server.LocalAddr().(*net.TCPAddr).AddrPort(), server.RemoteAddr().(*net.TCPAddr).AddrPort()}.key()
+	assert.Empty(t, findUnread([]string{key}, readTCPTables))
+
+	must(client.Write([]byte("first")))
+	must(server.Read(make([]byte, 1)))
+	assert.Equal(t, map[string]uint64{key: 4}, findUnread([]string{key}, readTCPTables))
+}
+
+func TestOneSearchServesEveryConnection(t *testing.T) {
+	looks := 0
+	found := findUnread([]string{"stuck a", "busy b", "idle c", "gone d"}, func() string {
+		looks++
+		return fmt.Sprintf("0: stuck a 01 0:1C\n1: busy b 01 0:%X\n2: idle c 01 9:0\n3: other e 01 0:5\n", looks)
+	})
+	assert.Equal(t, map[string]uint64{"stuck a": 28, "gone d": 0}, found)
+	assert.Equal(t, unreadLooks, looks)
+}
+
+func FuzzTableLine(f *testing.F) {
+	f.Add("   0: 0100007F:0277 0100007F:9C40 01 00000000:0000001C 00:00000000")
+	f.Fuzz(func(t *testing.T, line string) {
+		key, unread := parseTableLine(line)
+		assert.False(t, key == "" && unread != 0)
+	})
+}
