@@ -21,13 +21,13 @@ import (
 
 // rerunOnInstant runs the test in a child that loads the instant library. It
 // reports false in that child.
-func rerunOnInstant(t *testing.T) bool {
+func rerunOnInstant(t *testing.T, flags ...string) bool {
 	if inChild() {
 		return false
 	}
 	needRealHeaders(t)
 	folder := t.TempDir()
-	require.NoError(t, instant.Build(t.Context(), folder))
+	require.NoError(t, instant.Build(t.Context(), folder, flags...))
 	return rerunInChild(t, "LD_LIBRARY_PATH="+folder)
 }
 

@@ -24,13 +24,14 @@ const Addr = "198.51.100.77"
 // ErrNoTools means that this machine cannot build the library.
 var ErrNoTools = errors.New("needs Linux, gcc, libibverbs-dev and librdmacm-dev")
 
-// Build puts libibverbs.so.1 and librdmacm.so.1 in folder.
-func Build(ctx context.Context, folder string) error {
+// Build puts libibverbs.so.1 and librdmacm.so.1 in folder. The flags go to gcc.
+func Build(ctx context.Context, folder string, flags ...string) error {
 	if err := Compile(ctx, []byte("#include <rdma/rdma_cma.h>\n"), "-fsyntax-only"); err != nil {
 		return fmt.Errorf("%w: %w", ErrNoTools, err)
 	}
 	const verbs = "libibverbs.so.1"
-	if err := Compile(ctx, source, "-shared", "-fPIC", "-Wl,-soname,"+verbs, "-o", filepath.Join(folder, verbs)); err != nil {
+	output := []string{"-shared", "-fPIC", "-Wl,-soname," + verbs, "-o", filepath.Join(folder, verbs)}
+	if err := Compile(ctx, source, append(output, flags...)...); err != nil {
 		return err
 	}
 	return os.Symlink(verbs, filepath.Join(folder, "librdmacm.so.1"))

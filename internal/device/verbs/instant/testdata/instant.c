@@ -155,6 +155,19 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr
 	return NULL;
 }
 
+/* Without this it is as an old rdma-core. The region shows the call's arguments. */
+#ifdef DMABUF
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t n, uint64_t iova, int fd, int access)
+{
+	if (fcntl(fd, F_GETFD) < 0)
+		return NULL;
+	struct ibv_mr *mr = NEW(struct ibv_mr);
+
+	*mr = (struct ibv_mr){.pd = pd, .length = n, .handle = fd, .lkey = access, .rkey = iova == offset ? offset >> 12 : 0};
+	return mr;
+}
+#endif
+
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t n, int access) { return NEW(struct ibv_mr); }
 void ibv_free_device_list(struct ibv_device **list) {}
 int ibv_close_device(struct ibv_context *ctx) { return close(ctx->async_fd) | release(ctx); }
