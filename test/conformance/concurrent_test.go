@@ -14,7 +14,6 @@ import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
 	"github.com/udapl/udapl/ia"
-	"github.com/udapl/udapl/internal/testenv"
 	"github.com/udapl/udapl/test/internal/rig"
 )
 
@@ -182,9 +181,6 @@ func TestAdapterCloseRacesWithEveryUse(t *testing.T) {
 
 func TestNoPeerWritesAfterARegionIsClosed(t *testing.T) {
 	rig.Each(t, func(t *testing.T, h *rig.Host) {
-		if h.Label == testenv.IWARP.Label {
-			t.Skip("siw deregisters without waiting for a frame that it is placing")
-		}
 		const size, writes = 256 << 10, 32
 		client, _ := h.Pair()
 		source, target := h.Data(size), h.Peer().Zeros(size)

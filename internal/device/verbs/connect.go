@@ -64,13 +64,13 @@ func (i *id) Accept(pair device.QP, param device.ConnParam) error {
 		}
 		i.inBackground(func() error {
 			return withConnParam(q, terms, func(param *C.struct_rdma_conn_param) error {
-				return check("rdma_accept", C.rdma_accept_blocking(raw, param))
+				return checkAnswer("rdma_accept", C.rdma_accept_blocking(raw, param))
 			})
 		})
 		return nil
 	}
 	err := withConnParam(q, terms, func(param *C.struct_rdma_conn_param) error {
-		return check("rdma_accept", C.rdma_accept(raw, param))
+		return checkAnswer("rdma_accept", C.rdma_accept(raw, param))
 	})
 	if err == nil && iwarp {
 		i.beginAttempt()
@@ -86,6 +86,10 @@ func (i *id) attach(q *qp, param device.ConnParam, maxData int) error {
 	if i.attempting {
 		return fmt.Errorf("a connection attempt is in progress: %w", syscall.EALREADY)
 	}
+	if attr := &i.adapter.attr; int(param.ReadsIn) > attr.MaxReadsIn || int(param.ReadsOut) > attr.MaxReadsOut {
+		return fmt.Errorf("%d and %d reads in flight, but the device allows %d and %d: %w",
+			param.ReadsIn, param.ReadsOut, attr.MaxReadsIn, attr.MaxReadsOut, syscall.EINVAL)
+	}
 	if limit := i.adapter.driver.maxRetries; limit != 0 {
 		param.Retries = min(param.Retries, limit)
 	}
@@ -99,6 +103,15 @@ func checkPrivateData(data []byte, limit int) error {
 		return fmt.Errorf("%d bytes of private data, but the device carries at most %d: %w", len(data), limit, syscall.EINVAL)
 	}
 	return nil
+}
+
+// checkAnswer is check for a step in answering the peer. The terms have been checked, so
+// EINVAL means that the kernel's ID has left the state for it.
+func checkAnswer(call string, status C.int) error {
+	if status == C.EINVAL {
+		return fmt.Errorf("%s: the peer gave up before the answer: %w", call, syscall.ECONNRESET)
+	}
+	return check(call, status)
 }
 
 func withConnParam(q *qp, terms device.ConnParam, call func(*C.struct_rdma_conn_param) error) error {

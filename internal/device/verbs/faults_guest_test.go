@@ -185,6 +185,9 @@ func TestAttributesNameTheDriver(t *testing.T) {
 
 // With fail_over_mac=active the CM tells each ID. Otherwise only the port's GIDs change.
 func TestBondFailsOver(t *testing.T) {
+	if os.Getenv("UDAPL_FULL") == "" {
+		t.Skip("it is slow, and test/guest/drivers runs it")
+	}
 	for _, macPolicy := range []string{"active", "none"} {
 		t.Run(macPolicy, func(t *testing.T) {
 			t.Cleanup(func() {

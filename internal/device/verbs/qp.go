@@ -179,7 +179,7 @@ func (q *qp) connect(id *C.struct_rdma_cm_id, terms device.ConnParam) error {
 	for _, state := range connectStates[q.adapter.Transport] {
 		attr := C.struct_ibv_qp_attr{qp_state: state.number}
 		var mask C.int
-		if err := check("rdma_init_qp_attr", C.rdma_init_qp_attr(id, &attr, &mask)); err != nil {
+		if err := checkAnswer("rdma_init_qp_attr", C.rdma_init_qp_attr(id, &attr, &mask)); err != nil {
 			return err
 		}
 		// The mask picks out those that apply to this state.

@@ -7,6 +7,9 @@ import (
 	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
 	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/ia"
+	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/handle"
+	"github.com/udapl/udapl/internal/iacore"
 )
 
 // Opener says how to open an adapter.
@@ -49,8 +52,11 @@ type Adapter struct {
 // IsIWARP reports whether the adapter speaks iWARP.
 func (a *Adapter) IsIWARP() bool { return a.Attr.Transport == ia.IWARP }
 
-// IsKernelIWARP reports whether the adapter speaks iWARP, and is not embedded.
-func (a *Adapter) IsKernelIWARP() bool { return a.IsIWARP() && !cli.IsEmbedded(a.IA) }
+// HasFragileEmptyReads reports whether a read of no bytes breaks the device while it sends.
+func (a *Adapter) HasFragileEmptyReads() bool {
+	inner, ok := handle.Inner[*iacore.Adapter](a.IA)
+	return ok && inner.Attr.Caps.Has(device.CapFragileEmptyReads)
+}
 
 // UnsupportedError says why an adapter or a peer cannot run a test.
 type UnsupportedError string

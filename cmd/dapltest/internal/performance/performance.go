@@ -61,7 +61,7 @@ func (s *Server) Serve(client wire.Peer) error {
 	// for the time limit. On iWARP a probe is an empty read, which the kernel's
 	// software device fails while it is busy.
 	var options ep.AcceptOptions
-	if !s.conn.Group.Adapter().IsKernelIWARP() {
+	if !s.conn.Group.Adapter().HasFragileEmptyReads() {
 		options.Transport.Keepalive = s.probe
 	}
 	if err := s.conn.Answer(options); err != nil {

@@ -98,7 +98,7 @@ func transact(ctx context.Context, c *client.Client, t wire.Transaction) error {
 		}
 	}
 	emptyRead := func(op wire.Op) bool { return op.Kind == wire.Read && op.Length() == 0 }
-	if c.Adapter.IsKernelIWARP() && slices.ContainsFunc(t.Ops, emptyRead) {
+	if c.Adapter.HasFragileEmptyReads() && slices.ContainsFunc(t.Ops, emptyRead) {
 		return link.UnsupportedError("soft iWARP fails an empty read that arrives while it is sending")
 	}
 	_, err := c.Transaction(ctx, t)
