@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [guest, mutation]
+  build-tags: [compat, guest, mutation]
 
 linters:
   default: standard

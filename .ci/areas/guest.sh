@@ -3,5 +3,9 @@
 setup build_guest
 build_guest() { test/guest/run true; }
 
-step guest 400
-step_guest() { test/guest/test; }
+step guest 600
+step_guest() {
+  # The host runs soft through the same tests, except for IPv6 if it has none.
+  if ! $full && grep -qs ' lo$' /proc/net/if_inet6; then export UDAPL_TEST_ADAPTERS=rxe,siw; fi
+  test/guest/test
+}

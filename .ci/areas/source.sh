@@ -2,7 +2,7 @@
 
 lint_version=2.12.2
 
-setup install_linter
+download install_linter
 install_linter() {
   [[ $(golangci-lint version 2>&1) == *"version $lint_version "* ]] ||
     GOBIN=$tools go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$lint_version"

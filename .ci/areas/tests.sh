@@ -1,10 +1,10 @@
-# The tests that need no guest.
+# The tests that need no guest. They leave vetting to the step "vet".
 
 race ./dat/... ./ep ./evd ./ia ./provider/... ./internal/device/soft/... ./test/conformance ./test/lifecycle
 portable ./internal/device/soft/... ./test/conformance ./test/lifecycle
 
 step unit 90
-step_unit() { go test -count=1 ./...; }
+step_unit() { go test -count=1 -vet=off ./...; }
 
 step unprivileged 120
 # The README's two commands as a newcomer runs them: no root, no cgo, and nothing cached.
@@ -21,11 +21,11 @@ step_unprivileged() {
 }
 
 step race 150
-step_race() { go test -race -count=1 "${race_packages[@]}"; }
+step_race() { go test -race -count=1 -vet=off "${race_packages[@]}"; }
 
 step portable 90
 # What macOS and Windows run in place of epoll.
 step_portable() {
-  go test -count=1 -tags udapl_portable "${portable_packages[@]}"
-  go test -race -count=1 -tags udapl_portable ./test/conformance
+  go test -count=1 -vet=off -tags udapl_portable "${portable_packages[@]}"
+  go test -race -count=1 -vet=off -tags udapl_portable ./test/conformance
 }
