@@ -64,8 +64,8 @@ type Conn struct {
 	localID, remoteID commID
 	localQP           device.QPNum
 	remoteQP          remoteQPKey
-	tid               uint64   // of the exchange in progress
-	rejection         *message // that this side sent
+	tid               uint64 // of the exchange in progress
+	rejection         rejection
 	orphan            bool
 
 	timer      *time.Timer // resends, or ends timewait
@@ -147,7 +147,7 @@ func (c *Conn) Reject(reason device.RejectReason, info, privateData []byte) erro
 	if err != nil {
 		return err
 	}
-	c.reject(reason, append([]byte(nil), info...), append([]byte(nil), privateData...))
+	c.reject(reason, info, privateData)
 	return nil
 }
 
@@ -260,11 +260,12 @@ func (c *Conn) send(out *message) []byte {
 }
 
 func (c *Conn) reject(reason device.RejectReason, info, privateData []byte) {
-	c.rejection = &message{kind: rej, subject: aboutOther, reason: reason, info: info, Terms: Terms{PrivateData: privateData}}
+	c.rejection = rejection{reason, c.localID, string(info), string(privateData)}
+	about := aboutOther
 	if c.state == reqReceived {
-		c.rejection.subject = aboutREQ
+		about = aboutREQ
 	}
-	c.send(c.rejection)
+	c.send(c.rejection.message(about))
 	c.enter(closed)
 }
 

@@ -1,6 +1,10 @@
 package ibcm
 
-import "time"
+import (
+	"time"
+
+	"github.com/udapl/udapl/internal/device"
+)
 
 // maxHistory bounds what a flood of requests can leave behind.
 const maxHistory = 4096
@@ -13,11 +17,25 @@ type history struct {
 }
 
 type outcome struct {
-	rejection *message // nil if the peer knows already
-	expires   time.Time
+	rejection
+	expires time.Time
 }
 
-func (h *history) add(key requestKey, rejection *message) {
+// rejection is what this side said in a REJ. Its reason is 0 if it sent none.
+type rejection struct {
+	reason            device.RejectReason
+	localID           commID
+	info, privateData string
+}
+
+func (r rejection) message(about subject) *message {
+	return &message{
+		kind: rej, subject: about, reason: r.reason, localID: r.localID,
+		info: []byte(r.info), Terms: Terms{PrivateData: []byte(r.privateData)},
+	}
+}
+
+func (h *history) add(key requestKey, sent rejection) {
 	now := time.Now()
 	for len(h.order) > 0 && (len(h.order) >= maxHistory || now.After(h.outcomes[h.order[0]].expires)) {
 		delete(h.outcomes, h.order[0])
@@ -26,7 +44,7 @@ func (h *history) add(key requestKey, rejection *message) {
 	if h.outcomes == nil {
 		h.outcomes = map[requestKey]outcome{}
 	}
-	h.outcomes[key] = outcome{rejection, now.Add(answerLimit)}
+	h.outcomes[key] = outcome{sent, now.Add(answerLimit)}
 	h.order = append(h.order, key)
 }
 
@@ -37,12 +55,12 @@ func (m *Manager) answerFromHistory(in received) bool {
 	if !found || in.kind != req && in.kind != rtu || time.Now().After(past.expires) {
 		return false
 	}
-	if past.rejection != nil {
-		again := *past.rejection
-		if in.kind == req {
-			again.subject = aboutREQ // The peer has had no REP, whatever was sent.
-		}
-		m.answer(in, &again)
+	switch {
+	case past.reason == 0:
+	case in.kind == req:
+		m.answer(in, past.message(aboutREQ))
+	default:
+		m.answer(in, past.message(aboutOther))
 	}
 	return true
 }
