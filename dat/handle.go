@@ -35,7 +35,7 @@ type PZ interface {
 // LMR is a local memory region: an *ia.LMR.
 type LMR interface {
 	Handle
-	// Bytes returns the registered memory itself.
+	// Bytes returns the registered memory itself, or nil if that is a dma-buf.
 	Bytes() []byte
 }
 

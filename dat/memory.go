@@ -34,7 +34,7 @@ type Segment struct {
 }
 
 // Bytes returns the memory of s. It panics, as slicing does, if s lies outside
-// its region.
+// its region's bytes, of which a dma-buf has none.
 func (s Segment) Bytes() []byte {
 	all := s.LMR.Bytes()
 	return all[:len(all):len(all)][s.Offset:][:s.Length:s.Length]

@@ -21,7 +21,8 @@ const (
 )
 
 // Config holds an endpoint's settings. Defaults shrink to fit the adapter; a
-// value that you set is refused if it exceeds the adapter's attributes.
+// value that you set is refused if it exceeds the adapter's attributes. On some
+// adapters the most requests and the most segments cannot both be had.
 type Config struct {
 	// EVD gets all of the endpoint's events, except those that the next three send
 	// elsewhere. An endpoint needs a connection EVD to connect or accept, and cannot
@@ -112,14 +113,12 @@ func (s *setup) findEVDs(op string) error {
 
 func (s *setup) size(op string) error {
 	attr := s.zone.Adapter.Attr
-	depth := workq.MaxDepth(attr)
 	for _, size := range []struct {
 		name             string
 		value            *int
 		byDefault, limit int
 	}{
-		{"MaxRecvs", &s.MaxRecvs, defaultDepth, depth},
-		{"MaxRequests", &s.MaxRequests, defaultDepth, depth},
+		{"MaxRecvs", &s.MaxRecvs, defaultDepth, workq.MaxDepth(attr)},
 		{"MaxRecvSegments", &s.MaxRecvSegments, defaultSegments, attr.MaxSGE},
 		{"MaxRequestSegments", &s.MaxRequestSegments, defaultSegments, attr.MaxSGE},
 	} {
@@ -128,6 +127,15 @@ func (s *setup) size(op string) error {
 			return err
 		}
 		*size.value = value
+	}
+	var err error
+	depth := workq.MaxRequestDepth(s.zone, s.MaxRequestSegments)
+	if s.MaxRequests > depth && s.MaxRequests <= workq.MaxDepth(attr) {
+		return daterr.Refuse(op, dat.ErrInvalidParameter, "MaxRequests is %d, but device %s holds %d requests of %d segments; lower it, or MaxRequestSegments",
+			s.MaxRequests, attr.Name, depth, s.MaxRequestSegments)
+	}
+	if s.MaxRequests, err = daterr.Count(op, "MaxRequests", s.MaxRequests, defaultDepth, depth); err != nil {
+		return err
 	}
 	if err := sizeReads(op, "MaxReadsIn", &s.MaxReadsIn, attr.MaxReadsIn); err != nil {
 		return err

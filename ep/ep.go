@@ -56,7 +56,7 @@ func New(zone dat.PZ, config Config) (*EP, error) {
 	e := &EP{adapter: s.zone.Adapter, setup: s}
 	e.queues.Init(e, &e.member, s.queues())
 	handle.SetInner(e, (*endpoint)(e))
-	if err := e.adapter.Tree.Join(&e.member, handle.EP, func() error { return nil }, e.destroy, s.uses...); err != nil {
+	if err := e.adapter.Tree.Join(e, &e.member, handle.EP, func() error { return nil }, e.destroy, s.uses...); err != nil {
 		return nil, daterr.Wrap(op, err)
 	}
 	return e, nil

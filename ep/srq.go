@@ -49,7 +49,7 @@ func NewSRQ(zone dat.PZ, config SRQConfig) (*SRQ, error) {
 	s := &SRQ{zone: zone}
 	handle.SetInner(s, &s.inner)
 	build := func() error { return s.inner.Create(s, inner, config.MaxRecvs, config.MaxRecvSegments) }
-	if err := adapter.Tree.Join(&s.inner.Member, handle.SRQ, build, s.inner.Destroy, &inner.Member); err != nil {
+	if err := adapter.Tree.Join(s, &s.inner.Member, handle.SRQ, build, s.inner.Destroy, &inner.Member); err != nil {
 		return nil, daterr.Wrap(op, err)
 	}
 	return s, nil

@@ -42,7 +42,7 @@ func NewCNO(adapter dat.IA, config CNOConfig) (*CNO, error) {
 		return nil, daterr.Refuse(op, dat.ErrInvalidHandle, "the adapter is nil")
 	}
 	c := &CNO{adapter: inner, ready: make(chan struct{}, 1), agent: config.Agent}
-	if err := inner.Tree.Join(&c.member, handle.CNO, func() error { return nil }, c.destroy); err != nil {
+	if err := inner.Tree.Join(c, &c.member, handle.CNO, func() error { return nil }, c.destroy); err != nil {
 		return nil, daterr.Wrap(op, err)
 	}
 	return c, nil

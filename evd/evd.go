@@ -144,7 +144,7 @@ func New(adapter dat.IA, config Config) (*EVD, error) {
 	e.changed.L = &e.mu
 	e.software = &e.events.Owner(nil).Origin
 	handle.SetInner(e, (*dispatcher)(e))
-	if err := inner.Tree.Join(&e.member, handle.EVD, func() error { return nil }, e.destroy, uses...); err != nil {
+	if err := inner.Tree.Join(e, &e.member, handle.EVD, func() error { return nil }, e.destroy, uses...); err != nil {
 		return nil, daterr.Wrap(op, err)
 	}
 	return e, nil
@@ -197,7 +197,9 @@ type Param struct {
 	Queued int
 	// Enabled and Waitable are as [EVD.SetEnabled] and [EVD.SetWaitable] left them.
 	Enabled, Waitable bool
-	Counters          Counters
+	// Waiting reports whether a goroutine is in a wait.
+	Waiting  bool
+	Counters Counters
 }
 
 // Counters count what an EVD has done since it was made.
@@ -223,6 +225,7 @@ func (e *EVD) Query() (param Param, err error) {
 			Queued:   e.events.Len(),
 			Enabled:  !e.disabled,
 			Waitable: !e.unwaitable,
+			Waiting:  e.waiter.present,
 			Counters: e.counters,
 		}
 		param.Counters.Events, param.Counters.Peak = e.events.Added(), e.events.Peak()

@@ -10,6 +10,7 @@ package ia
 import (
 	"errors"
 	"net/netip"
+	"time"
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/evd"
@@ -28,12 +29,13 @@ type IA struct {
 	inner      iacore.Adapter
 	attributes Attributes
 	async      *evd.EVD
+	opened     time.Time
 	counters   counters
 }
 
 // start builds an adapter on dev, and closes that if it fails.
 func start(name string, dev device.Device, config Config) (*IA, error) {
-	a := &IA{}
+	a := &IA{opened: time.Now()}
 	a.inner.Device, a.inner.Attr = dev, dev.Attr()
 	a.inner.Inline, a.inner.Log = max(config.MaxInline, 0), config.Logger
 	a.attributes = attributesOf(name, config.Provider, dev.Attr())

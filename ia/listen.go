@@ -76,7 +76,7 @@ func (a *IA) Listen(qualifier dat.Qualifier, events *evd.EVD, options ListenOpti
 		}
 	}
 	s := &ServicePoint{adapter: a, addr: a.Addr(), evd: events, requests: requests, options: options, qualifier: qualifier}
-	if err := a.inner.Tree.Join(&s.member, handle.ServicePoint, s.listen, s.destroy, requests.Member()); err != nil {
+	if err := a.inner.Tree.Join(s, &s.member, handle.ServicePoint, s.listen, s.destroy, requests.Member()); err != nil {
 		return nil, daterr.Wrap(opListen, err)
 	}
 	return s, nil

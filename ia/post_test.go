@@ -13,8 +13,8 @@ import (
 	"github.com/udapl/udapl/internal/device"
 )
 
-// ownLMR is an application's type for a region, and cannot be compared. Its requests
-// take none of the short cuts.
+// ownLMR is an application's type for a region, and cannot be compared. None of its
+// requests counts as a repeat of the one before.
 type ownLMR struct {
 	*ia.LMR
 	_ []byte
@@ -29,8 +29,8 @@ type postTrace struct {
 }
 
 // tracePosts makes the same batches on each call, valid or not, and has post post them.
-func tracePosts(t *testing.T, post func(*ep.EP, []dat.Request) error) (trace postTrace) {
-	onRig(t, func(t *testing.T, r *rig) {
+func tracePosts(t *testing.T, post func(*ep.EP, []dat.Request) (int, error)) (trace postTrace) {
+	onHardware(t, func(t *testing.T, r *rig, _ *hardware) {
 		random := rand.New(rand.NewPCG(3, 4))
 		mostly := func(usual int, others ...int) int {
 			if random.IntN(12) > 0 {
@@ -52,25 +52,38 @@ func tracePosts(t *testing.T, post func(*ep.EP, []dat.Request) error) (trace pos
 		require.NoError(t, regions[4].Close())
 		connected(r)
 
+		var sges []device.SGE // what the device should have got
 		for range 2000 {
 			batch := make([]dat.Request, 1+random.IntN(8))
 			op := []dat.Op{dat.OpSend, dat.OpWrite}[random.IntN(2)]
+			flags := []dat.CompletionFlags{dat.CompletionDefault, dat.CompletionSuppress}[random.IntN(2)]
 			for i := range batch {
 				batch[i] = dat.Request{
 					Op:     dat.Op(mostly(int(op), int(dat.OpSend), int(dat.OpWrite))),
 					Cookie: dat.Cookie(random.Uint64()),
-					Flags:  dat.CompletionFlags(mostly(mostly(0, int(dat.CompletionSuppress)), 1, 1, 2, 4, 8, 1<<10)),
+					Flags:  dat.CompletionFlags(mostly(int(flags), 0, 1, 2, 4, 8, 1<<10)),
 					Segments: []dat.Segment{{
 						LMR: regions[mostly(0, 1, 1, 2, 3, 4)], Offset: mostly(8, 0, -1, 990, 1001), Length: mostly(16, 0, -1, 1, 992, 993),
 					}},
+				}
+				if random.IntN(12) == 0 {
+					batch[i].Segments = append(batch[i].Segments, regions[1].Segment(3, random.IntN(3)))
 				}
 				if batch[i].Op == dat.OpWrite {
 					batch[i].Remote = dat.Remote{Addr: random.Uint64(), Length: mostly(1000, 0, 15, 16), Key: 7}
 				}
 			}
 			var code dat.Return
-			if err := post(r.ep, batch); err != nil {
+			n, err := post(r.ep, batch)
+			if err != nil {
 				require.ErrorAs(t, err, &code)
+			}
+			for _, request := range batch[:n] {
+				for _, segment := range request.Segments {
+					if addr := segment.LMR.(interface{ Remote() dat.Remote }).Remote().Addr; segment.Length > 0 {
+						sges = append(sges, device.SGE{Addr: addr + uint64(segment.Offset), Length: uint32(segment.Length), LKey: device.Key(addr >> 32)})
+					}
+				}
 			}
 			trace.codes = append(trace.codes, code)
 			if random.IntN(20) > 0 {
@@ -86,6 +99,7 @@ func tracePosts(t *testing.T, post func(*ep.EP, []dat.Request) error) (trace pos
 				trace.events = append(trace.events, event)
 			}
 		}
+		require.Equal(t, sges, r.qp().SGEs())
 		param, err := r.ep.Query()
 		require.NoError(t, err)
 		trace.counters = param.Counters
@@ -94,16 +108,12 @@ func tracePosts(t *testing.T, post func(*ep.EP, []dat.Request) error) (trace pos
 	return trace
 }
 
-func TestShortCutsPostAsTheLongWayDoes(t *testing.T) {
-	batched := func(endpoint *ep.EP, batch []dat.Request) error {
-		_, err := endpoint.Post(batch)
-		return err
-	}
-	want := tracePosts(t, func(endpoint *ep.EP, batch []dat.Request) error {
+func TestRepeatsAndSinglePostsActAsAnyOther(t *testing.T) {
+	want := tracePosts(t, func(endpoint *ep.EP, batch []dat.Request) (int, error) {
 		for _, r := range batch {
 			r.Segments[0].LMR = ownLMR{LMR: r.Segments[0].LMR.(*ia.LMR)}
 		}
-		return batched(endpoint, batch)
+		return endpoint.Post(batch)
 	})
 	require.Subset(t, want.codes, []dat.Return{
 		0, dat.ErrInvalidParameter, dat.ErrInvalidHandle, dat.ErrLength, dat.ErrProtectionViolation,
@@ -111,15 +121,18 @@ func TestShortCutsPostAsTheLongWayDoes(t *testing.T) {
 	})
 	require.NotEmpty(t, want.events)
 
-	require.Equal(t, want, tracePosts(t, batched))
-	require.Equal(t, want, tracePosts(t, func(endpoint *ep.EP, batch []dat.Request) (err error) {
-		for i := 0; i < len(batch) && err == nil; i++ {
-			if r := batch[i]; r.Op == dat.OpSend {
+	require.Equal(t, want, tracePosts(t, (*ep.EP).Post))
+	require.Equal(t, want, tracePosts(t, func(endpoint *ep.EP, batch []dat.Request) (n int, err error) {
+		for i, r := range batch {
+			if r.Op == dat.OpSend {
 				err = endpoint.PostSend(r.Cookie, r.Flags, r.Segments...)
 			} else {
 				err = endpoint.PostWrite(r.Cookie, r.Flags, r.Remote, r.Segments...)
 			}
+			if err != nil {
+				return i, err
+			}
 		}
-		return err
+		return len(batch), nil
 	}))
 }

@@ -8,8 +8,7 @@ import (
 )
 
 // PZ is a protection zone, and a [dat.Handle] with a consumer context.
-// An endpoint, and its peer, can use
-// only the memory that is registered in the endpoint's zone.
+// An endpoint, and its peer, can use only the memory that is registered in its zone.
 type PZ struct {
 	node
 	inner   memreg.Zone
@@ -25,7 +24,7 @@ func (a *IA) NewPZ() (*PZ, error) {
 		z.inner.PD, err = a.inner.Device.AllocPD()
 		return err
 	}
-	if err := a.inner.Tree.Join(&z.inner.Member, handle.PZ, build, func() error { return z.inner.PD.Dealloc() }); err != nil {
+	if err := a.inner.Tree.Join(z, &z.inner.Member, handle.PZ, build, func() error { return z.inner.PD.Dealloc() }); err != nil {
 		return nil, daterr.Wrap("ia.NewPZ", err)
 	}
 	return z, nil

@@ -1,91 +1,13 @@
 package ia
 
 import (
-	"math"
-	"net/netip"
-	"strconv"
-	"strings"
 	"sync/atomic"
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/internal/daterr"
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/handle"
-	"github.com/udapl/udapl/internal/workq"
 )
-
-// Transport is the protocol on an adapter's wire.
-type Transport uint8
-
-// The transports. The embedded device is iWARP.
-const (
-	InfiniBand Transport = 1
-	RoCE       Transport = 2
-	IWARP      Transport = 3
-)
-
-// String returns the transport's usual name.
-func (t Transport) String() string {
-	switch t {
-	case InfiniBand:
-		return "InfiniBand"
-	case RoCE:
-		return "RoCE"
-	case IWARP:
-		return "iWARP"
-	}
-	return "transport " + strconv.Itoa(int(t))
-}
-
-// Attributes say what an adapter is and what it can do. What it cannot do is refused
-// with [dat.ErrModelNotSupported], and what exceeds a limit is refused at the call.
-type Attributes struct {
-	Name            string
-	Device          string // such as "mlx5_0", or "soft"
-	Vendor          string
-	HardwareVersion uint32
-	Firmware        string
-	Provider        string
-	Transport       Transport
-	Addr            netip.Addr
-
-	// Driver is the kernel's driver, such as "mlx5", and Library is rdma-core's version.
-	// Habits names what is done to suit that driver, separated by commas. All three are
-	// empty on an embedded device.
-	Driver, Library, Habits string
-	// NUMANode is the node that the adapter is attached to, or [dat.None] if the system
-	// names none.
-	NUMANode int
-	// CompletionVectors is how many interrupts evd.Config can choose from, if any.
-	CompletionVectors int
-
-	// How many objects can exist. The EVDs counted are those that endpoints use.
-	MaxEPs, MaxEVDs, MaxPZs, MaxLMRs, MaxRMRs, MaxSRQs int
-	// MaxLMRSize and MaxMessage bound one region and one operation, in bytes.
-	MaxLMRSize, MaxMessage uint64
-
-	// The limits of ep.Config.
-	MaxRecvs, MaxRequests               int
-	MaxRecvSegments, MaxRequestSegments int
-	MaxReadsIn, MaxReadsOut             int
-	// MaxReadSegments further limits the segments of an RDMA read.
-	MaxReadSegments int
-	// The limits of ep.SRQConfig.
-	MaxSRQRecvs, MaxSRQSegments int
-
-	// The most private data for a connect, an accept and a reject.
-	MaxConnectData, MaxAcceptData, MaxRejectData int
-
-	Immediate bool // dat.OpWriteImmediate
-	Atomics   bool // dat.OpFetchAdd and dat.OpCompareSwap
-	ScopeEP   bool // RMRs with dat.ScopeEP, and sends that invalidate them
-	ScopePZ   bool // RMRs with dat.ScopePZ
-	SRQResize bool
-	Timewait  bool // a connection has a timewait after its disconnect
-	// ReadNeedsRemoteWrite means that the local memory of an RDMA read must have
-	// dat.RemoteWrite too, as on iWARP hardware. dat.ReadTarget takes care of it.
-	ReadNeedsRemoteWrite bool
-}
 
 // Param describes an adapter.
 type Param struct {
@@ -104,63 +26,44 @@ type Counters struct {
 	Outcomes Outcomes
 	// AsyncErrors counts the faults of the device itself and of its queues.
 	AsyncErrors uint64
+	// Failures counts the failed operations of all endpoints, closed ones too.
+	Failures dat.Failures
+	// ReceiveWaits counts the times that an incoming message found no receive posted,
+	// and Retransmissions the times that something was sent again.
+	ReceiveWaits, Retransmissions dat.Count
+	// RegisteredBytes is the size of the LMRs that are open.
+	RegisteredBytes uint64
 }
 
 // Census counts the objects of one kind.
 type Census struct{ Made, Open uint64 }
 
-type counters struct{ requests, refused, asyncErrors atomic.Uint64 }
-
-// Attributes returns what the adapter is and can do, which never changes.
-func (a *IA) Attributes() Attributes { return a.attributes }
-
-// attributesOf leaves out MaxRejectData, which only the running provider knows.
-func attributesOf(name string, provider dat.Provider, d *device.Attr) Attributes {
-	node := dat.None
-	if d.HasNUMANode {
-		node = d.NUMANode
-	}
-	return Attributes{
-		Name: name, Device: d.Name, Vendor: d.Vendor, HardwareVersion: d.Hardware, Firmware: d.Firmware,
-		Provider: provider.Name(), Transport: Transport(d.Transport), Addr: d.Addr,
-		Driver: d.Driver, Library: d.Library, Habits: strings.Join(d.Habits, ", "), NUMANode: node, CompletionVectors: d.Vectors,
-
-		MaxEPs: d.MaxQP, MaxEVDs: d.MaxCQ, MaxPZs: d.MaxPD, MaxLMRs: d.MaxMR, MaxRMRs: d.MaxWindow, MaxSRQs: d.MaxSRQ,
-		MaxLMRSize: d.MaxMRSize, MaxMessage: uint64(d.MaxMessage),
-
-		MaxRecvs: workq.MaxDepth(d), MaxRequests: workq.MaxDepth(d),
-		MaxRecvSegments: d.MaxSGE, MaxRequestSegments: d.MaxSGE, MaxReadSegments: d.MaxReadSGE,
-		MaxReadsIn: min(d.MaxReadsIn, math.MaxUint8), MaxReadsOut: min(d.MaxReadsOut, math.MaxUint8),
-		MaxSRQRecvs: workq.MaxSRQDepth(d), MaxSRQSegments: d.MaxSRQSGE,
-
-		MaxConnectData: d.MaxConnectData, MaxAcceptData: d.MaxAcceptData,
-
-		Immediate:            d.Caps.Has(device.CapImmediate),
-		Atomics:              d.Caps.Has(device.CapAtomics),
-		ScopeEP:              d.Caps.Has(device.CapWindowType2),
-		ScopePZ:              d.Caps.Has(device.CapWindowType1),
-		SRQResize:            d.Caps.Has(device.CapSRQResize),
-		Timewait:             d.Caps.Has(device.CapTimewait),
-		ReadNeedsRemoteWrite: d.Caps.Has(device.CapReadNeedsRemoteWrite),
-	}
+type counters struct {
+	requests, refused, asyncErrors atomic.Uint64
+	registeredBytes                atomic.Int64
 }
 
 // Query describes the adapter.
-func (a *IA) Query() (Param, error) {
-	tree := &a.inner.Tree
-	if tree.Sealed() {
-		return Param{}, daterr.Closed("ia.Query")
-	}
+func (a *IA) Query() (param Param, err error) {
+	err = a.inner.Tree.WhileOpen(func() { param = Param{Attributes: a.attributes, Counters: a.count()} })
+	return param, daterr.Wrap("ia.Query", err)
+}
+
+func (a *IA) count() Counters {
 	census := func(kind handle.Kind) (c Census) {
-		c.Made, c.Open = tree.Count(kind)
+		c.Made, c.Open = a.inner.Tree.Count(kind)
 		return c
 	}
-	return Param{Attributes: a.Attributes(), Counters: Counters{
+	counts := device.CountsOf(a.inner.Device)
+	return Counters{
 		PZs: census(handle.PZ), LMRs: census(handle.LMR), RMRs: census(handle.RMR),
 		EVDs: census(handle.EVD), CNOs: census(handle.CNO),
 		EPs: census(handle.EP), SRQs: census(handle.SRQ), ServicePoints: census(handle.ServicePoint),
 		Requests: a.counters.requests.Load(), Refused: a.counters.refused.Load(),
-		Outcomes:    Outcomes(a.inner.CM.Outcomes()),
-		AsyncErrors: a.counters.asyncErrors.Load(),
-	}}, nil
+		Outcomes:     Outcomes(a.inner.CM.Outcomes()),
+		AsyncErrors:  a.counters.asyncErrors.Load(),
+		Failures:     a.inner.Failures.Load(),
+		ReceiveWaits: dat.Count(counts.ReceiveWaits), Retransmissions: dat.Count(counts.Retransmissions),
+		RegisteredBytes: uint64(a.counters.registeredBytes.Load()),
+	}
 }

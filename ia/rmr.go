@@ -17,9 +17,9 @@ type RMRConfig struct {
 }
 
 // RMR is a remote memory region, and a [dat.Handle] with a consumer context. It is
-// a window through which a peer
-// reaches part of an LMR. An endpoint's PostBind opens, moves and shuts it, far
-// more cheaply than memory is registered, and each binding has a key of its own.
+// a window through which a peer reaches part of an LMR. An endpoint's PostBind opens,
+// moves and shuts it, far more cheaply than memory is registered, and each binding has
+// a key of its own.
 type RMR struct {
 	node
 	member handle.Member
@@ -72,7 +72,7 @@ func (z *PZ) NewRMR(config RMRConfig) (*RMR, error) {
 	}
 	r := &RMR{zone: z, scope: config.Scope}
 	handle.SetInner(r, (*window)(r))
-	if err := adapter.Tree.Join(&r.member, handle.RMR, r.allocate, r.destroy, &z.inner.Member); err != nil {
+	if err := adapter.Tree.Join(r, &r.member, handle.RMR, r.allocate, r.destroy, &z.inner.Member); err != nil {
 		return nil, daterr.Wrap(op, err)
 	}
 	return r, nil

@@ -49,7 +49,7 @@ func (r *RMR) prepare(request *memreg.BindRequest) (*binding, device.Access, err
 	}
 	// DAT lets local privileges be named here, where they mean nothing.
 	privileges := request.Privileges &^ dat.LocalAccess
-	access, err := deviceAccess(daterr.Caller, zone.Adapter, privileges, remotePrivileges)
+	access, err := remoteAccess(zone.Adapter, privileges)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -64,6 +64,10 @@ func (r *RMR) prepare(request *memreg.BindRequest) (*binding, device.Access, err
 	region, err := zone.Locate(&segment, need)
 	if err != nil {
 		return nil, 0, err
+	}
+	// Ask now, since the former binding is ended before the device sees this one.
+	if mr, ok := region.MR.(device.UnbindableMR); ok && mr.BindRefusal() != nil {
+		return nil, 0, daterr.Refuse(daterr.Caller, dat.ErrPrivilegesViolation, "%w", mr.BindRefusal())
 	}
 	if err := region.Hold(); err != nil {
 		return nil, 0, err

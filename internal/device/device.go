@@ -77,6 +77,12 @@ type MR interface {
 	Deregister() error
 }
 
+// UnbindableMR is an [MR] that may be of a kind that takes no window.
+type UnbindableMR interface {
+	// BindRefusal is the error that any bind to the region would get, or nil.
+	BindRefusal() error
+}
+
 // Window is a memory window, bound by [QP.PostBind].
 type Window interface {
 	// Dealloc revokes the window's key at once, bound or not.

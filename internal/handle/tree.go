@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // The reasons for which the tree refuses.
@@ -48,7 +49,9 @@ type Tree struct {
 // wherever a closed one is.
 type Member struct {
 	tree    *Tree
-	kind    Kind
+	name    Name
+	handle  Sealed
+	made    time.Time
 	destroy func() error
 	open    atomic.Bool
 
@@ -60,10 +63,10 @@ type Member struct {
 // Open lets members join a new tree.
 func (t *Tree) Open() { t.unsealed = true }
 
-// Join runs build, which leaves nothing behind if it fails, and makes m a member
-// that uses the others. Whichever close comes first then runs destroy, once.
-func (t *Tree) Join(m *Member, kind Kind, build, destroy func() error, uses ...*Member) error {
-	m.tree, m.kind, m.destroy = t, kind, destroy
+// Join runs build, which leaves nothing behind if it fails, and makes m the place
+// of h, which uses the others. Whichever close comes first then runs destroy, once.
+func (t *Tree) Join(h Sealed, m *Member, kind Kind, build, destroy func() error, uses ...*Member) error {
+	m.tree, m.name.Kind, m.handle, m.made, m.destroy = t, kind, h, time.Now(), destroy
 	t.mu.Lock()
 	m.open.Store(true)
 	if err := m.use(uses); err != nil {
@@ -94,6 +97,7 @@ func (t *Tree) Join(m *Member, kind Kind, build, destroy func() error, uses ...*
 	}
 	t.open[kind][m] = struct{}{}
 	t.made[kind]++
+	m.name.Serial = t.made[kind]
 	return nil
 }
 
@@ -174,7 +178,7 @@ func (m *Member) leave() error {
 	m.tree.mu.Lock()
 	defer m.tree.mu.Unlock()
 	m.release()
-	delete(m.tree.open[m.kind], m)
+	delete(m.tree.open[m.name.Kind], m)
 	return err
 }
 
@@ -201,11 +205,18 @@ func (t *Tree) Seal(limit int) error {
 	return nil
 }
 
-// Sealed reports whether Seal has succeeded, or t was never opened.
-func (t *Tree) Sealed() bool {
+// WhileOpen runs use unless the tree is sealed, and makes Seal wait for it.
+func (t *Tree) WhileOpen(use func()) error {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	return !t.unsealed
+	if !t.unsealed {
+		t.mu.Unlock()
+		return ErrClosed
+	}
+	t.busy.Add(1)
+	t.mu.Unlock()
+	defer t.busy.Done()
+	use()
+	return nil
 }
 
 // Clear destroys every member of a sealed tree.

@@ -2,6 +2,7 @@ package workq
 
 import (
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/memreg"
 	"github.com/udapl/udapl/internal/wrid"
 )
 
@@ -16,3 +17,13 @@ func MaxDepth(attr *device.Attr) int {
 
 // MaxSRQDepth returns how many receives an SRQ can hold on a device.
 func MaxSRQDepth(attr *device.Attr) int { return min(attr.MaxSRQDepth, wrid.PlaceMask) }
+
+// MaxRequestDepth is MaxDepth for requests of up to so many segments, which take more
+// room on some devices.
+func MaxRequestDepth(zone *memreg.Zone, segments int) int {
+	depth := MaxDepth(zone.Adapter.Attr)
+	if pd, ok := zone.PD.(device.DepthLimiter); ok {
+		return min(depth, pd.MaxSendDepth(segments)-spareRequests)
+	}
+	return depth
+}

@@ -127,11 +127,14 @@ func TestAdapterCountsItsObjects(t *testing.T) {
 		h.NewEnd(ep.Config{}).Take(l.Request())
 
 		one := ia.Census{Made: 1, Open: 1}
+		counters := rig.Get(t, h.IA.Query).Counters
+		counters.ReceiveWaits, counters.Retransmissions = dat.Count{}, dat.Count{} // these depend on the device
 		assert.Equal(t, ia.Counters{
 			PZs: one, CNOs: one, EPs: one, ServicePoints: one,
 			LMRs: ia.Census{Made: 2, Open: 1}, EVDs: ia.Census{Made: 3, Open: 3}, SRQs: ia.Census{Made: 1},
 			Requests: 2, Refused: 1, Outcomes: ia.Outcomes{Established: 1},
-		}, rig.Get(t, h.IA.Query).Counters)
+			RegisteredBytes: 8,
+		}, counters)
 	})
 }
 

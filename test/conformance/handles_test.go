@@ -48,7 +48,8 @@ func (o objects) callEverything(ctx context.Context) map[string]error {
 		"LMR.Query": rig.Err(o.region.Query()), "LMR.Close": o.region.Close(),
 
 		"PZ.Register": rig.Err(o.Zone.Register(make([]byte, 8), dat.LocalAccess)), "PZ.Sync": o.Zone.Sync(), "PZ.Close": o.Zone.Close(),
-		"ep.New": rig.Err(ep.New(o.Zone, ep.Config{})), "ep.NewSRQ": rig.Err(ep.NewSRQ(o.Zone, ep.SRQConfig{})),
+		"EP.Unacknowledged": rig.Err(e.Unacknowledged()),
+		"ep.New":            rig.Err(ep.New(o.Zone, ep.Config{})), "ep.NewSRQ": rig.Err(ep.NewSRQ(o.Zone, ep.SRQConfig{})),
 
 		"CNO.Wait": rig.Err(o.cno.Wait(ctx)), "CNO.Triggered": rig.Err(o.cno.Triggered()), "CNO.Query": rig.Err(o.cno.Query()),
 		"CNO.SetAgent": o.cno.SetAgent(nil), "CNO.Close": o.cno.Close(),

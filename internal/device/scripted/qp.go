@@ -16,6 +16,7 @@ type QP struct {
 	id        *ID
 	stopped   bool
 	sends     []device.SendWR
+	sges      []device.SGE // of every request so far
 	recvs     []device.RecvWR
 	binds     map[device.WRID]bind // those among sends
 	delivered uint64
@@ -76,6 +77,13 @@ func (qp *QP) Sends() []device.SendWR {
 	return slices.Clone(qp.sends)
 }
 
+// SGEs returns those of every request so far, in order.
+func (qp *QP) SGEs() []device.SGE {
+	qp.dev.mu.Lock()
+	defer qp.dev.mu.Unlock()
+	return slices.Clone(qp.sges)
+}
+
 // Stopped reports whether the queue pair has been put in the error state.
 func (qp *QP) Stopped() bool {
 	qp.dev.mu.Lock()
@@ -125,9 +133,13 @@ func (qp *QP) Num() device.QPNum { return qp.num }
 func (qp *QP) Inline() int { return qp.config.Inline }
 
 // PostSend implements [device.QP].
-func (qp *QP) PostSend(wrs []device.SendWR, _ []device.SGE) (n int, err error) {
+func (qp *QP) PostSend(wrs []device.SendWR, sges []device.SGE) (n int, err error) {
 	err = qp.use(PostSend, func() {
 		qp.addSends(wrs...)
+		for _, wr := range wrs {
+			qp.sges = append(qp.sges, sges[:wr.NumSGE]...)
+			sges = sges[wr.NumSGE:]
+		}
 		n = len(wrs)
 	})
 	return n, err

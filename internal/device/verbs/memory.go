@@ -124,6 +124,14 @@ func (p *pd) Register(buf []byte, access device.Access) (device.MR, error) {
 	return m, nil
 }
 
+// BindRefusal implements [device.UnbindableMR].
+func (m *mr) BindRefusal() error {
+	if m.bindRefused {
+		return fmt.Errorf("no window can be bound to a read-only mapping or a dma-buf: %w", syscall.EACCES)
+	}
+	return nil
+}
+
 func (m *mr) refuseBinds() {
 	m.access &^= device.AccessBindWindow
 	m.bindRefused = true

@@ -8,7 +8,6 @@ package verbs
 import "C"
 
 import (
-	"fmt"
 	"syscall"
 	"unsafe"
 
@@ -59,8 +58,8 @@ func (s *srq) PostRecv(wrs []device.RecvWR, sges []device.SGE) (int, error) {
 }
 
 func (q *qp) PostBind(wr device.BindWR) (device.Key, error) {
-	if wr.Length > 0 && wr.MR.(*mr).bindRefused {
-		return 0, fmt.Errorf("no window can be bound to a read-only mapping or a dma-buf: %w", syscall.EACCES)
+	if err := wr.MR.(*mr).BindRefusal(); err != nil {
+		return 0, err
 	}
 	mw := wr.Window.(*window).raw
 	if q.hooks != nil {
