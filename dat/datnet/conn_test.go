@@ -185,7 +185,7 @@ func TestExit(t *testing.T) {
 	testenv.EachAdapter(t, func(t *testing.T, a testenv.Adapter) {
 		listener := listen(t, openAdapter(t, a), Config{})
 		readFromChild := func(how string) ([]byte, error) {
-			child := testenv.StartSelf(t, "write-and-exit", a.Name, listener.Addr().String(), how)
+			child := testenv.StartSelf(t, "write-and-exit", a.ForChild().Name, listener.Addr().String(), how)
 			conn := accept(t, listener)
 			// The last window is read only once the writer has gone.
 			head := make([]byte, parting-partingWindow)
@@ -239,8 +239,12 @@ func TestZeroConn(t *testing.T) {
 	var conn Conn
 	_, readErr := conn.Read(make([]byte, 1))
 	_, writeErr := conn.Write(make([]byte, 1))
+	_, fromErr := conn.ReadFrom(bytes.NewReader(nil))
+	_, toErr := conn.WriteTo(io.Discard)
+	_, dialErr := Dialer{}.DialContext(t.Context(), "tcp", ":1")
+	requireOpError(t, dialErr, "dial", dat.ErrInvalidHandle)
 	for _, err := range []error{
-		readErr, writeErr, conn.CloseWrite(), conn.Close(),
+		readErr, writeErr, fromErr, toErr, conn.CloseWrite(), conn.Close(),
 		conn.SetDeadline(time.Now()), conn.SetReadDeadline(time.Now()), conn.SetWriteDeadline(time.Now()),
 	} {
 		require.ErrorIs(t, err, syscall.EINVAL)

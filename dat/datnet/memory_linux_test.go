@@ -1,8 +1,8 @@
 package datnet
 
 import (
-	"errors"
 	"fmt"
+	"io"
 	"os"
 	"syscall"
 	"testing"
@@ -30,14 +30,21 @@ func shortOfMemory() {
 	limit := size*uint64(os.Getpagesize()) + maxWindow*3/4
 	must(0, syscall.Setrlimit(syscall.RLIMIT_AS, &syscall.Rlimit{Cur: limit, Max: limit}))
 	fmt.Println(listener.Addr())
-	if _, err := listener.Accept(); !errors.Is(err, syscall.ENOBUFS) {
-		panic(err)
-	}
+	conn := must(listener.Accept())
+	must(io.Copy(conn, conn))
+	must(0, conn.Close())
 }
 
+// Version 1 needs its whole window at once, so that peer is refused. The listener goes on.
 func TestWindowThatCannotBeHad(t *testing.T) {
 	server := testenv.StartSelf(t, "short-of-memory")
-	_, err := Dial(bounded(t), openAdapter(t, testenv.Soft), server.Await(`(\S+)\n`)[1], Config{})
-	requireOpError(t, err, "dial", syscall.ECONNREFUSED)
+	adapter, address := openAdapter(t, testenv.Soft), server.Await(`(\S+)\n`)[1]
+	_, err := dialVersion1(bounded(t), adapter, address, Config{})
+	require.ErrorIs(t, err, syscall.ECONNREFUSED)
+	require.ErrorContains(t, err, "out of resources")
+
+	conn := connect(t, adapter, address, Config{Window: maxWindow})
+	require.NoError(t, echo(conn, noise(100_000)))
+	require.NoError(t, conn.Close())
 	require.Zero(t, server.Wait())
 }

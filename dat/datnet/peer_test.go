@@ -2,6 +2,7 @@ package datnet
 
 import (
 	"context"
+	"encoding/binary"
 	"io"
 	"net"
 	"net/netip"
@@ -15,40 +16,65 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/dat/internal/stream"
 	"github.com/udapl/udapl/ep"
 	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/ia"
 	"github.com/udapl/udapl/internal/testenv"
 )
 
-const (
-	goldenHello  = "DATN\x00\x01" + "\x00\x00\x00\x00\x00\x00\x01\x02" + "\x00\x00\x00\x00\x00\x00\x10\x00" + "\x00\x00\x03\x04"
-	goldenStatus = "\x00\x00\x00\x00\x00\x00\x00\x05" + "\x00\x00\x00\x00\x00\x00\x00\x06" + "\x00\x00\x00\x00\x00\x00\x00\x01" + "\x02"
-)
+// hello1 is the private data of version 1 of the wire.
+func hello1(version uint16, ring dat.Remote) []byte {
+	return append(binary.BigEndian.AppendUint16([]byte("DATN"), version), ring.Encode()...)
+}
+
+// status is version 1's message.
+type status struct {
+	written, consumed, seen uint64
+	stage                   uint8
+}
 
 func (s status) bytes() []byte {
-	b := make([]byte, statusSize)
-	s.put(b)
+	b, _ := binary.Append(nil, binary.BigEndian, s)
 	return b
 }
 
-func TestWireFormat(t *testing.T) {
-	assert.Equal(t, goldenHello, string(hello{1, dat.Remote{Addr: 0x102, Length: 4096, Key: 0x304}}.bytes()))
-	assert.Equal(t, goldenStatus, string(status{written: 5, consumed: 6, seen: 1, stage: closed}.bytes()))
-}
-
-// rawPeer is a link that the test drives itself.
+// rawPeer is an endpoint that the test drives itself.
 type rawPeer struct {
-	*link
-	t    *testing.T
-	used int
+	t        *testing.T
+	events   *evd.EVD
+	endpoint *ep.EP
+	in, out  *ia.LMR
+	used     int
 }
 
 func newRawPeer(t *testing.T, adapter *ia.IA) *rawPeer {
-	l, err := newLink(adapter, minWindow)
-	require.NoError(t, err)
-	t.Cleanup(l.close)
-	return &rawPeer{link: l, t: t}
+	const receives, receiveSize = 32, 2 << 10
+	zone := owned[*ia.PZ](t)(adapter.NewPZ())
+	p := &rawPeer{t: t, events: owned[*evd.EVD](t)(evd.New(adapter, evd.Config{}))}
+	p.in = owned[*ia.LMR](t)(zone.Register(make([]byte, minWindow), dat.AllPrivileges))
+	p.out = owned[*ia.LMR](t)(zone.Register(make([]byte, 4*minWindow), dat.LocalAccess))
+	inbox := owned[*ia.LMR](t)(zone.Register(make([]byte, receiveSize), dat.LocalAccess))
+	p.endpoint = owned[*ep.EP](t)(ep.New(zone, ep.Config{EVD: p.events}))
+	for range receives {
+		require.NoError(t, p.endpoint.PostRecv(0, inbox.All()))
+	}
+	return p
+}
+
+// owned checks a constructor's result, and closes it when the test ends.
+func owned[T io.Closer](t *testing.T) func(T, error) T {
+	return func(handle T, err error) T {
+		require.NoError(t, err)
+		t.Cleanup(func() { handle.Close() })
+		return handle
+	}
+}
+
+func (p *rawPeer) hello() []byte { return hello1(1, p.in.Remote()) }
+
+func (p *rawPeer) hello2(version uint16) []byte {
+	return dialect.Encode(stream.Hello{Version: version, Probe: p.in.Remote().Slice(0, 1), Limit: minWindow, SpeaksFirst: true})
 }
 
 // connect returns Established or the final event.
@@ -79,9 +105,9 @@ func TestListenerOutlivesBadHandshakes(t *testing.T) {
 		}{
 			{nil, "not datnet's"},
 			{[]byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"), "not datnet's"},
-			{hello{0, dat.Remote{Length: minWindow}}.bytes(), "version 0"},
-			{hello{1, dat.Remote{Length: minWindow - 1}}.bytes(), "window"},
-			{hello{1, dat.Remote{Length: -1}}.bytes(), "window"},
+			{hello1(0, dat.Remote{Length: minWindow}), "version 0"},
+			{hello1(1, dat.Remote{Length: minWindow - 1}), "window"},
+			{hello1(1, dat.Remote{Length: -1}), "window"},
 		} {
 			event := newRawPeer(t, adapter).connect(listener, bad.hello)
 			assert.Equal(t, dat.PeerRejected, event.Number)
@@ -89,10 +115,13 @@ func TestListenerOutlivesBadHandshakes(t *testing.T) {
 		}
 
 		later := newRawPeer(t, adapter)
-		event := later.connect(listener, append(hello{9, later.in.Remote()}.bytes(), "more"...))
-		answer, err := parseHello(event.PrivateData)
+		event := later.connect(listener, append(hello1(9, later.in.Remote()), "more"...))
+		assert.Equal(t, "DATN\x00\x01", string(event.PrivateData[:6]), "a later version that offers a ring is given version 1")
+
+		later = newRawPeer(t, adapter)
+		answer, err := dialect.Parse(later.connect(listener, append(later.hello2(9), "more"...)).PrivateData)
 		require.NoError(t, err)
-		assert.EqualValues(t, version, answer.version, "a later version is offered this one")
+		assert.Equal(t, dialect.Version, answer.Version, "a later version is offered this one")
 	})
 }
 
@@ -105,7 +134,7 @@ func TestImpossibleStatus(t *testing.T) {
 		"unwritten again": {status{written: 2}.bytes(), status{written: 1}.bytes()},
 		"read too much":   {status{consumed: 1}.bytes()},
 		"saw too many":    {status{seen: 1}.bytes()},
-		"unknown stage":   {status{stage: closed + 1}.bytes()},
+		"unknown stage":   {status{stage: 3}.bytes()},
 	} {
 		t.Run(name, func(t *testing.T) {
 			peer := newRawPeer(t, adapter)
@@ -123,11 +152,14 @@ func TestImpossibleStatus(t *testing.T) {
 func TestCloseGivesUpOnASilentPeer(t *testing.T) {
 	adapter := openAdapter(t, testenv.Soft)
 	listener := listen(t, adapter, Config{CloseTimeout: time.Millisecond})
-	peer := newRawPeer(t, adapter)
-	require.Equal(t, dat.Established, peer.connect(listener, peer.hello()).Number)
-	conn := accept(t, listener)
-	write(t, conn, []byte("never confirmed"))
-	requireOpError(t, conn.Close(), "close", syscall.ETIMEDOUT)
+	// Each peer has promised to speak first, and does not.
+	first, second := newRawPeer(t, adapter), newRawPeer(t, adapter)
+	for peer, hello := range map[*rawPeer][]byte{first: first.hello(), second: second.hello2(2)} {
+		require.Equal(t, dat.Established, peer.connect(listener, hello).Number)
+		conn := accept(t, listener)
+		write(t, conn, []byte("never confirmed"))
+		requireOpError(t, conn.Close(), "close", syscall.ETIMEDOUT)
+	}
 }
 
 // dialRaw dials a plain service point, where answer deals with the request.
@@ -156,7 +188,7 @@ func dialRaw(t *testing.T, answer func(request dat.CR, peer *rawPeer, cancel fun
 }
 
 func TestDialMeetsAnotherService(t *testing.T) {
-	for _, reply := range [][]byte{nil, hello{version + 1, dat.Remote{Length: minWindow}}.bytes()} {
+	for _, reply := range [][]byte{nil, hello1(dialect.Version+1, dat.Remote{Length: minWindow}), dialect.Encode(stream.Hello{Version: dialect.Version + 1, Probe: dat.Remote{Length: 1}, Limit: minWindow})} {
 		requireOpError(t, dialRaw(t, func(request dat.CR, peer *rawPeer, _ func()) error {
 			return peer.endpoint.Accept(request, ep.AcceptOptions{PrivateData: reply})
 		}), "dial", syscall.EPROTO)
@@ -205,7 +237,8 @@ func TestListenerClose(t *testing.T) {
 
 func TestListenerBoundsUnclaimedConnections(t *testing.T) {
 	adapter := openAdapter(t, testenv.Soft)
-	config := Config{Window: minWindow}
+	const ahead = 16
+	config := Config{Window: minWindow, Backlog: ahead}
 	listener := listen(t, adapter, config)
 	for range ahead {
 		connect(t, adapter, listener.Addr().String(), config)
@@ -221,16 +254,14 @@ func TestListenerBoundsUnclaimedConnections(t *testing.T) {
 	connect(t, adapter, listener.Addr().String(), config)
 }
 
-func TestListenerThatCannotAcceptEnds(t *testing.T) {
-	adapter := openAdapter(t, testenv.Soft)
-	listener := listen(t, adapter, Config{Transport: dat.TransportOptions{Retries: 99}})
-	_, err := Dial(bounded(t), adapter, listener.Addr().String(), Config{})
-	requireOpError(t, err, "dial", syscall.ECONNREFUSED)
-	defer context.AfterFunc(bounded(t), func() { listener.Close() })()
-	for range 2 {
-		_, err = listener.Accept()
-		requireOpError(t, err, "accept", dat.ErrInvalidParameter)
-	}
+func TestListenRefusesOptionsThatCannotAccept(t *testing.T) {
+	testenv.EachAdapter(t, func(t *testing.T, a testenv.Adapter) {
+		adapter := openAdapter(t, a)
+		for _, bad := range []dat.TransportOptions{{Retries: 99}, {RNRRetries: 99}, {AckTimeout: -1}} {
+			_, err := Listen(adapter, 0, Config{Transport: bad})
+			requireOpError(t, err, "listen", dat.ErrInvalidParameter)
+		}
+	})
 }
 
 func TestAddressesAndSettings(t *testing.T) {
@@ -243,7 +274,7 @@ func TestAddressesAndSettings(t *testing.T) {
 		_, err := Dial(t.Context(), adapter, bad, Config{})
 		require.ErrorAs(t, err, new(*net.AddrError))
 	}
-	for _, bad := range []Config{{Window: 1}, {Window: maxWindow + 1}, {CloseTimeout: -1}} {
+	for _, bad := range []Config{{Window: 1}, {Window: maxWindow + 1}, {CloseTimeout: -1}, {Backlog: -1}, {Backlog: 1 << 20}} {
 		_, err := Listen(adapter, 0, bad)
 		requireOpError(t, err, "listen", dat.ErrInvalidParameter)
 	}

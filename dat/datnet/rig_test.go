@@ -1,18 +1,29 @@
 package datnet
 
 import (
+	"bytes"
 	"context"
+	"errors"
+	"io"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"os"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/udapl/udapl/dat/datnet/internal/version1"
+	"github.com/udapl/udapl/dat/internal/engine"
+	"github.com/udapl/udapl/dat/internal/stream"
 	"github.com/udapl/udapl/ia"
 	"github.com/udapl/udapl/internal/testenv"
 )
+
+const minWindow, maxWindow = stream.MinWindow, stream.MaxWindow
 
 // patient keeps a slow machine from failing a Close, or a keepalive.
 func patient(config Config) Config {
@@ -95,4 +106,69 @@ func requireOpError(t *testing.T, err error, op string, cause error) {
 	require.ErrorAs(t, err, &opError)
 	require.Equal(t, op, opError.Op)
 	require.Equal(t, os.IsTimeout(cause), opError.Timeout())
+}
+
+// dialVersion1 dials as an end that knows only the first wire.
+func dialVersion1(ctx context.Context, adapter *ia.IA, address string, config Config) (net.Conn, error) {
+	s, err := patient(config).complete()
+	if err != nil {
+		return nil, err
+	}
+	conn, err := engine.Dial(ctx, adapter, service, "ip", address, func(e *engine.Engine, to netip.AddrPort) (*engine.Conn, error) {
+		return s.dial(ctx, e, to, version1.Open)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return newConn(conn, s.CloseTimeout), nil
+}
+
+// echo writes want to a peer that sends it back, and checks what comes.
+func echo(conn net.Conn, want []byte) error {
+	written := make(chan error, 1)
+	go func() {
+		_, err := conn.Write(want)
+		written <- err
+	}()
+	got := make([]byte, len(want))
+	if _, err := io.ReadFull(conn, got); err != nil {
+		return err
+	}
+	if !bytes.Equal(want, got) {
+		return errors.New("the bytes differ")
+	}
+	return <-written
+}
+
+// serveEcho returns once the listener and all of its connections are closed.
+func serveEcho(listener net.Listener) {
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		serving.Go(func() {
+			defer conn.Close()
+			_, _ = io.Copy(conn, conn) // the client checks the outcome
+		})
+	}
+}
+
+// startEcho returns the address of an echo server that lasts as long as the test.
+func startEcho(t *testing.T, adapter *ia.IA, config Config) string {
+	listener := listen(t, adapter, config)
+	var serving sync.WaitGroup
+	serving.Go(func() { serveEcho(listener) })
+	t.Cleanup(func() {
+		listener.Close()
+		serving.Wait()
+	})
+	return listener.Addr().String()
+}
+
+func eventually(t *testing.T, condition func() bool, message string) {
+	t.Helper()
+	require.Eventually(t, condition, testenv.Patience, 10*time.Millisecond, message)
 }

@@ -2,7 +2,8 @@
 // refusal would end the process and a release would wait for the collector.
 package pages
 
-// Map returns size bytes of zeros, which last until [Unmap].
+// Map returns size bytes of zeros, which last until [Unmap]. Its error is
+// dat.ErrInsufficientResources.
 func Map(size int) ([]byte, error) { return mapPages(size) }
 
 // Unmap gives back what [Map] returned. Nothing may use it afterwards.

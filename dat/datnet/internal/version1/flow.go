@@ -1,4 +1,6 @@
-package datnet
+package version1
+
+import "github.com/udapl/udapl/dat/internal/engine"
 
 const (
 	// credits is how many receives each end posts, and so how many statuses may be
@@ -71,15 +73,15 @@ func (f *flow) send() {
 func (f *flow) receive(s status) error {
 	switch {
 	case s.stage < f.peer.stage || s.stage > closed:
-		return protocolError("the peer went from stage %d to %d", f.peer.stage, s.stage)
+		return engine.ProtocolError("the peer went from stage %d to %d", f.peer.stage, s.stage)
 	case s.written < f.peer.written || s.written > f.told.consumed+f.window:
-		return protocolError("the peer claims to have written %d bytes, outside its window", s.written)
+		return engine.ProtocolError("the peer claims to have written %d bytes, outside its window", s.written)
 	case s.written > f.peer.written && f.peer.stage != open:
-		return protocolError("the peer wrote after the end of its stream")
+		return engine.ProtocolError("the peer wrote after the end of its stream")
 	case s.consumed < f.peer.consumed || s.consumed > f.told.written:
-		return protocolError("the peer claims to have read %d bytes of %d", s.consumed, f.told.written)
+		return engine.ProtocolError("the peer claims to have read %d bytes of %d", s.consumed, f.told.written)
 	case s.seen < f.peer.seen || s.seen > f.sent:
-		return protocolError("the peer claims to have seen %d messages of %d", s.seen, f.sent)
+		return engine.ProtocolError("the peer claims to have seen %d messages of %d", s.seen, f.sent)
 	}
 	f.awaited = f.awaited || s.stage == closed && f.peer.stage != closed
 	f.peer, f.mute = s, false

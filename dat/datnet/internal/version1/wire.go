@@ -1,9 +1,11 @@
-package datnet
+package version1
 
 import (
 	"encoding/binary"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/dat/internal/engine"
+	"github.com/udapl/udapl/dat/internal/stream"
 )
 
 // docs/datnet.md describes this format.
@@ -14,6 +16,9 @@ const (
 	helloSize  = len(magic) + 2 + dat.RemoteSize
 	statusSize = 3*8 + 1
 )
+
+// BadWindow is in the reason with which a listener refuses a hello that has no ring.
+const BadWindow = "the handshake's window is not"
 
 // hello is the private data of a connect, and of an accept.
 type hello struct {
@@ -30,14 +35,15 @@ func (h hello) bytes() []byte {
 // parseHello ignores what follows a hello: padding, or a later version's fields.
 func parseHello(b []byte) (h hello, err error) {
 	if len(b) < helloSize || string(b[:len(magic)]) != magic {
-		return hello{}, protocolError("the handshake is not datnet's; both ends must use datnet")
+		return hello{}, engine.ProtocolError("the handshake is not datnet's; both ends must use datnet")
 	}
-	if h.version = binary.BigEndian.Uint16(b[len(magic):]); h.version == 0 {
-		return hello{}, protocolError("the handshake has version 0")
+	h.version = binary.BigEndian.Uint16(b[len(magic):])
+	if h.version == 0 {
+		return hello{}, engine.ProtocolError("the handshake has version 0")
 	}
 	h.ring, err = dat.ParseRemote(b[len(magic)+2:])
-	if err != nil || h.ring.Length < minWindow || h.ring.Length > maxWindow {
-		return hello{}, protocolError("the handshake's window is not from %d to %d bytes", minWindow, maxWindow)
+	if err != nil || h.ring.Length < stream.MinWindow || h.ring.Length > stream.MaxWindow {
+		return hello{}, engine.ProtocolError("%s from %d to %d bytes", BadWindow, stream.MinWindow, stream.MaxWindow)
 	}
 	return h, nil
 }
@@ -69,7 +75,7 @@ func (s status) put(b []byte) {
 
 func parseStatus(b []byte) (status, error) {
 	if len(b) != statusSize {
-		return status{}, protocolError("the peer sent a message of %d bytes, not %d", len(b), statusSize)
+		return status{}, engine.ProtocolError("the peer sent a message of %d bytes, not %d", len(b), statusSize)
 	}
 	return status{binary.BigEndian.Uint64(b), binary.BigEndian.Uint64(b[8:]), binary.BigEndian.Uint64(b[16:]), stage(b[24])}, nil
 }

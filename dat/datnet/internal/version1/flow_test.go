@@ -1,10 +1,13 @@
-package datnet
+package version1
 
 import (
 	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/dat/internal/stream"
 )
 
 // modelEnd is a flow with the statuses that are on their way to it.
@@ -41,7 +44,7 @@ func (e *modelEnd) deliver(t *testing.T, completion bool) bool {
 func TestFlowNeitherStallsNorChatters(t *testing.T) {
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		ends := [2]modelEnd{{flow: newFlow(minWindow, true)}, {flow: newFlow(minWindow, false)}}
+		ends := [2]modelEnd{{flow: newFlow(stream.MinWindow, true)}, {flow: newFlow(stream.MinWindow, false)}}
 		eager := random.Float64() // how far the applications outrun the network
 		for range 1000 {
 			side := random.IntN(2)
@@ -83,7 +86,7 @@ func TestFlowNeitherStallsNorChatters(t *testing.T) {
 }
 
 func TestDiallerSpeaksFirst(t *testing.T) {
-	dialler, acceptor := newFlow(minWindow, true), newFlow(minWindow, false)
+	dialler, acceptor := newFlow(stream.MinWindow, true), newFlow(stream.MinWindow, false)
 	acceptor.now.written = 1
 	require.False(t, acceptor.due())
 	require.True(t, dialler.due(), "even with nothing to say")
@@ -97,7 +100,7 @@ func FuzzHello(f *testing.F) {
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if h, err := parseHello(b); err == nil {
 			require.Equal(t, b[:helloSize], h.bytes())
-			require.GreaterOrEqual(t, h.ring.Length, minWindow)
+			require.GreaterOrEqual(t, h.ring.Length, stream.MinWindow)
 		}
 	})
 }
@@ -106,7 +109,7 @@ func FuzzHello(f *testing.F) {
 func FuzzStatus(f *testing.F) {
 	f.Add([]byte(goldenStatus + goldenStatus))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		for end := newFlow(minWindow, true); len(b) > 0; b = b[statusSize:] {
+		for end := newFlow(stream.MinWindow, true); len(b) > 0; b = b[statusSize:] {
 			end.now.written += uint64(end.writable() / 2)
 			end.now.consumed += uint64(end.readable() / 2)
 			if end.due() {
@@ -116,8 +119,20 @@ func FuzzStatus(f *testing.F) {
 			if err != nil || end.receive(s) != nil {
 				return
 			}
-			require.LessOrEqual(t, uint(end.readable()), uint(minWindow))
-			require.LessOrEqual(t, uint(end.writable()), uint(minWindow))
+			require.LessOrEqual(t, uint(end.readable()), uint(stream.MinWindow))
+			require.LessOrEqual(t, uint(end.writable()), uint(stream.MinWindow))
 		}
 	})
+}
+
+const (
+	goldenHello  = "DATN\x00\x01" + "\x00\x00\x00\x00\x00\x00\x01\x02" + "\x00\x00\x00\x00\x00\x00\x10\x00" + "\x00\x00\x03\x04"
+	goldenStatus = "\x00\x00\x00\x00\x00\x00\x00\x05" + "\x00\x00\x00\x00\x00\x00\x00\x06" + "\x00\x00\x00\x00\x00\x00\x00\x01" + "\x02"
+)
+
+func TestWireFormat(t *testing.T) {
+	require.Equal(t, goldenHello, string(hello{1, dat.Remote{Addr: 0x102, Length: 4096, Key: 0x304}}.bytes()))
+	b := make([]byte, statusSize)
+	status{written: 5, consumed: 6, seen: 1, stage: closed}.put(b)
+	require.Equal(t, goldenStatus, string(b))
 }

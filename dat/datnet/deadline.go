@@ -1,0 +1,58 @@
+package datnet
+
+import (
+	"net"
+	"sync"
+	"time"
+
+	"github.com/udapl/udapl/dat/internal/engine"
+)
+
+// direction is the state of a socket's reads, or of its writes. The connection's
+// lock guards all of it but turn.
+type direction struct {
+	// turn admits one call at a time, for the whole call. Those in line need no
+	// deadline of their own: whatever ends the first ends each in turn.
+	turn     sync.Mutex
+	progress *engine.Cond
+	deadline time.Time
+	timer    *time.Timer
+}
+
+func (d *direction) expired() bool { return !d.deadline.IsZero() && time.Until(d.deadline) <= 0 }
+
+func (d *direction) stopTimer() {
+	if d.timer != nil {
+		d.timer.Stop()
+	}
+}
+
+func (s *socket) setDeadline(d *direction, deadline time.Time) error {
+	s.conn.Lock()
+	defer s.conn.Unlock()
+	if s.closed {
+		return s.opError("set", net.ErrClosed)
+	}
+	d.stopTimer()
+	d.deadline = deadline
+	if deadline.IsZero() {
+		return nil
+	}
+	// On the monotonic clock, so that the timer and expired agree.
+	now := time.Now()
+	left := max(deadline.Sub(now), 0)
+	d.deadline = now.Add(left)
+	switch {
+	case left == 0:
+		s.conn.Wake(d.progress)
+	case d.timer == nil:
+		d.timer = time.AfterFunc(left, func() {
+			s.conn.Lock()
+			defer s.conn.Unlock()
+			s.conn.Wake(d.progress)
+		})
+	default:
+		d.timer.Reset(left)
+	}
+	return nil
+}
