@@ -29,11 +29,11 @@ func TestModelCatchesBrokenRules(t *testing.T) {
 		{"queued requests leak", provider + "listener.go", `r.conn.step(rejection(nil, nil))`, ``, "identifier"},
 		{"a failed bind stands", "window.go", "if !ok {\n", "if false {\n", "a bind that failed"},
 		{"a replaced binding holds its region", "window.go", `previous.release()`, ``, "still held its region"},
-		{"windows outlive their queue pair", "../ep/attempt.go", `l.RevokeAll()`, ``, "outlived the connection"},
+		{"windows outlive their queue pair", "../internal/workq/link.go", `l.RevokeAll()`, ``, "outlived the connection"},
 		{"two final events", "../ep/attempt.go", `e.report(e.setup.connectionEVD, final)`, `for range 2 { e.report(e.setup.connectionEVD, final) }`, "after the final one"},
-		{"no flush", "../ep/attempt.go", `a.dropQP(flushWork)`, `a.dropQP(keepWork)`, "no completion before the final event"},
-		{"completion before Established", "../ep/queue.go", `q.gated, q.held, q.failed = true,`, `q.gated, q.held, q.failed = false,`, "before Established"},
-		{"events after Close", "../ep/ep.go", `e.purge(e.setup.dispatchers())`, ``, "came after Close"},
+		{"no flush", "../ep/attempt.go", `a.closeLink(workq.FlushReceives)`, `a.closeLink(workq.KeepReceives)`, "no completion before the final event"},
+		{"completion before Established", "../internal/workq/queue.go", `q.holding, q.held, q.failed = true,`, `q.holding, q.held, q.failed = false,`, "before Established"},
+		{"events after Close", "../ep/ep.go", `if e.adapter.KeepPending {`, `if true {`, "came after Close"},
 	} {
 		t.Run(m.name, func(t *testing.T) {
 			original, err := filepath.Abs(m.file)

@@ -142,7 +142,7 @@ func (r *rig) establish(options ep.ConnectOptions) {
 
 // request makes a service point, and returns its first request.
 func (r *rig) request(options ia.ListenOptions) (listener *scripted.ID, request dat.CR) {
-	_, err := r.adapter.Listen(7, r.events, options)
+	_, err := r.adapter.Listen(dat.AnyQualifier, r.events, options)
 	require.NoError(r.t, err)
 	listener = r.id()
 	listener.Request(peer, nil)

@@ -50,8 +50,26 @@ func (c *conn) Review() {
 
 // post has in delivered soon, and does not wait.
 func (c *conn) post(in *input) {
-	if c.inbox.add(in) {
+	if !c.inbox.add(in) {
+		return
+	}
+	select {
+	case c.m.handover <- c:
+	default:
 		c.m.tasks.Go(c.serve)
+	}
+}
+
+// serveInboxes takes an inbox whenever it is free. That spares most endings a new
+// goroutine, whose stack would have to grow.
+func (m *manager) serveInboxes() {
+	for {
+		select {
+		case c := <-m.handover:
+			c.serve()
+		case <-m.closed:
+			return
+		}
 	}
 }
 

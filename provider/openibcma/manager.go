@@ -21,7 +21,7 @@ var (
 // thread in the kernel, and a lost link ends thousands together.
 const maxServing = 32
 
-// manager is the provider on one device: an [spi.CM]. Its one goroutine reads the
+// manager is the provider on one device: an [spi.CM]. One goroutine reads the
 // device's events and finds the connection that each is for.
 type manager struct {
 	dev    device.Device
@@ -32,6 +32,8 @@ type manager struct {
 	table  []row // by name, the table would depend on itself through its actions
 
 	tasks       sync.WaitGroup
+	closed      chan struct{}
+	handover    chan *conn    // to serveInboxes
 	serving     chan struct{} // a semaphore of maxServing
 	disconnects atomic.Uint64 // the device's Disconnected events so far
 	outcomes    outcomes
@@ -54,6 +56,8 @@ type manager struct {
 func startManager(dev device.Device, config Config, log *slog.Logger, async func(device.Event)) *manager {
 	m := &manager{
 		dev: dev, attr: dev.Attr(), config: config, log: log, async: async, table: table,
+		closed:    make(chan struct{}),
+		handover:  make(chan *conn),
 		serving:   make(chan struct{}, maxServing),
 		listeners: make(map[device.ID]*listener),
 		byPort:    make(map[uint16][]*listener),
@@ -63,6 +67,7 @@ func startManager(dev device.Device, config Config, log *slog.Logger, async func
 		byQP:      make(map[device.QP]*conn),
 	}
 	m.tasks.Go(m.run)
+	m.tasks.Go(m.serveInboxes)
 	return m
 }
 
@@ -71,6 +76,7 @@ func (m *manager) MaxRejectData() int { return m.attr.MaxRejectData - wordSize }
 func (m *manager) Close() error {
 	m.passively(m.closeLingering)
 	err := m.dev.Close()
+	close(m.closed)
 	m.tasks.Wait()
 	return err
 }

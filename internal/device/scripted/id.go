@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/udapl/udapl/internal/device"
@@ -95,16 +96,25 @@ func (id *ID) step(call Call, f func(*Record)) error {
 }
 
 // Listen implements [device.ID].
-func (id *ID) Listen(port uint16, _ int) error {
-	return id.step(Listen, func(r *Record) { r.Local = netip.AddrPortFrom(Addr, cmp.Or(port, id.freePort())) })
+func (id *ID) Listen(port uint16, backlog int) error {
+	return id.ListenVia(device.Path{}, port, backlog)
 }
 
 // ListenVia implements [device.RedirectingID].
-func (id *ID) ListenVia(via device.Path, port uint16, backlog int) error {
-	if err := id.Listen(port, backlog); err != nil {
-		return err
-	}
-	return id.step(Listen, func(r *Record) { r.Path = via })
+func (id *ID) ListenVia(via device.Path, port uint16, _ int) error {
+	var taken error
+	err := id.step(Listen, func(r *Record) {
+		local := netip.AddrPortFrom(Addr, cmp.Or(port, id.freePort()))
+		listensThere := func(other *ID) bool {
+			return !other.freed && other.record.Last == Listen && other.record.Local == local && other.record.Path == via
+		}
+		if slices.ContainsFunc(id.dev.ids, listensThere) {
+			taken = syscall.EADDRINUSE
+			return
+		}
+		r.Local, r.Path = local, via
+	})
+	return cmp.Or(err, taken)
 }
 
 func (id *ID) freePort() uint16 { return uint16(40000 + slices.Index(id.dev.ids, id)) }
