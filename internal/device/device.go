@@ -29,7 +29,7 @@ type Device interface {
 	CreateID() (ID, error)
 
 	// NextEvent waits for a CM or asynchronous event, already acknowledged. One
-	// goroutine calls it, and parks in the netpoller. Its only error is
+	// goroutine calls it, and parks in the netpoller once events pause. Its only error is
 	// ErrClosed. An event may name an object that has since been destroyed.
 	NextEvent() (Event, error)
 

@@ -17,7 +17,7 @@ import (
 
 // adapter implements [device.Device].
 //
-// Locks are taken in this order: reading, id.mu, qp.mu, and then any one of mu,
+// Locks are taken in this order: waiting, reading, id.mu, qp.mu, and then any one of mu,
 // sizing and the workers' lock. A driver's hooks take theirs after id.mu.
 type adapter struct {
 	*openPort
@@ -34,6 +34,9 @@ type adapter struct {
 	// lastWQESeen and lastWQEMissed tell whether the driver raises that event at all.
 	lastWQESeen, lastWQEMissed atomic.Bool
 
+	// waiting is held throughout NextEvent, and guards inHandshake.
+	waiting     sync.Mutex
+	inHandshake bool
 	// sizing guards how full each real CQ may become.
 	sizing sync.Mutex
 	// reading is held from reading an event until it is queued, to keep the order.
@@ -114,7 +117,10 @@ func (a *adapter) Close() error {
 	}
 	a.mu.Unlock()
 
-	a.sources.stopWaiting()
+	a.sources.gate.Interrupt()
+	a.waiting.Lock()
+	a.sources.gate.Close()
+	a.waiting.Unlock()
 	for _, event := range unread {
 		a.discard(event)
 	}
@@ -128,7 +134,7 @@ func (a *adapter) Close() error {
 // linger reads events for a closed adapter until its abandoned attempts end.
 func (a *adapter) linger() {
 	for a.hasAttempts() {
-		a.readEvents(forEver)
+		a.readEvents(a.sources.ready(forEver))
 	}
 	a.report(a.release())
 }

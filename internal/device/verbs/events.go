@@ -16,32 +16,35 @@ import (
 )
 
 func (a *adapter) NextEvent() (device.Event, error) {
-	var event device.Event
-	var found bool
-	err := a.sources.gate.Wait(func(uintptr) bool {
-		for {
-			event, found = a.dequeue()
-			if found || !a.readEvents(noWait) {
-				return found
-			}
+	a.waiting.Lock()
+	defer a.waiting.Unlock()
+	for {
+		event, err := a.dequeue()
+		if err != nil || event.Kind != 0 {
+			return event, err
 		}
-	})
-	if err != nil {
-		return device.Event{}, device.ErrClosed
+		// One CM event is soon followed by another. Waiting for it on this thread spares
+		// each step of a handshake a restart of Go's monitor thread.
+		ready := a.sources.await(a.inHandshake)
+		a.inHandshake = ready&(fromCM|fromWake) != 0
+		a.readEvents(ready)
 	}
-	return event, nil
 }
 
-func (a *adapter) dequeue() (device.Event, bool) {
+// dequeue returns the zero event if there is none.
+func (a *adapter) dequeue() (device.Event, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if a.closed {
+		return device.Event{}, device.ErrClosed
+	}
 	if len(a.queue) == 0 {
-		return device.Event{}, false
+		return device.Event{}, nil
 	}
 	event := a.queue[0]
 	a.queue[0] = device.Event{}
 	a.queue = a.queue[1:]
-	return event, true
+	return event, nil
 }
 
 // raise queues an event. Outside readEvents, a wake must follow.
@@ -64,11 +67,9 @@ func (a *adapter) discard(event device.Event) {
 	}
 }
 
-// readEvents reads what is ready, and reports whether anything was. It takes
-// one CM event at most, since a second could be younger than an asynchronous
-// event that this pass did not see.
-func (a *adapter) readEvents(milliseconds int) bool {
-	ready := a.sources.ready(milliseconds)
+// readEvents reads what is ready. It takes one CM event at most, since a second
+// could be younger than an asynchronous event that this pass did not see.
+func (a *adapter) readEvents(ready sourceSet) {
 	a.reading.Lock()
 	defer a.reading.Unlock()
 	if ready&fromAsync != 0 {
@@ -81,7 +82,6 @@ func (a *adapter) readEvents(milliseconds int) bool {
 	if ready&fromCM != 0 {
 		a.readCMEvent()
 	}
-	return ready != 0
 }
 
 func (a *adapter) raiseRemoval(sign string) {

@@ -24,6 +24,9 @@ const (
 	fromWake
 )
 
+// maxSources counts those, and the gate's own.
+const maxSources = 5
+
 // The timeouts of eventSources.ready.
 const (
 	noWait  = 0
@@ -64,7 +67,10 @@ func (s *eventSources) open(cm, async int) (err error) {
 		}
 	}
 	s.gate, err = park.NewGate(s.epoll)
-	return err
+	if err != nil {
+		return err
+	}
+	return s.gate.AllowSleep()
 }
 
 func (s *eventSources) add(source sourceSet, fd int) error {
@@ -116,14 +122,39 @@ func (s *eventSources) wake() {
 
 // ready returns the sources that have something to read.
 func (s *eventSources) ready(milliseconds int) sourceSet {
-	var events [4]unix.EpollEvent
+	var events [maxSources]unix.EpollEvent
 	n, err := unix.EpollWait(s.epoll, events[:], milliseconds)
 	for err == syscall.EINTR { //nolint:errorlint // A bare errno.
 		n, err = unix.EpollWait(s.epoll, events[:], milliseconds)
 	}
-	var ready sourceSet
-	for _, event := range events[:max(n, 0)] {
-		ready |= sourceSet(event.Fd)
+	return s.collect(events[:max(n, 0)])
+}
+
+// await is ready, but waits: in the netpoller, after some milliseconds on the caller's
+// thread if keepThread. It returns none if the gate is interrupted.
+func (s *eventSources) await(keepThread bool) (ready sourceSet) {
+	if keepThread {
+		var events [maxSources]unix.EpollEvent
+		n, interrupted := s.gate.Sleep(events[:])
+		if n > 0 || interrupted {
+			return s.collect(events[:n])
+		}
+	}
+	err := s.gate.Wait(func(uintptr) bool {
+		ready = s.ready(noWait)
+		return ready != 0
+	})
+	if err != nil {
+		s.gate.Resume()
+	}
+	return ready
+}
+
+func (s *eventSources) collect(events []unix.EpollEvent) (ready sourceSet) {
+	for _, event := range events {
+		if event.Fd != park.Bell {
+			ready |= sourceSet(event.Fd)
+		}
 	}
 	if ready&fromWake != 0 {
 		var count [8]byte
@@ -131,10 +162,6 @@ func (s *eventSources) ready(milliseconds int) sourceSet {
 	}
 	return ready
 }
-
-// stopWaiting ends the current wait and all later ones, and returns once the
-// waiter has left.
-func (s *eventSources) stopWaiting() { s.gate.Close() }
 
 func (s *eventSources) close() {
 	if s.gate != nil {
