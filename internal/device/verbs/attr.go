@@ -154,7 +154,7 @@ func (p *openPort) caps() device.Caps {
 	add(device.CapWindowType1, flags&C.IBV_DEVICE_MEM_WINDOW != 0 && p.makesWindows(device.WindowType1))
 	// Type 2A would not let a queue pair be destroyed before its windows.
 	add(device.CapWindowType2, flags&C.IBV_DEVICE_MEM_WINDOW_TYPE_2B != 0 && p.makesWindows(device.WindowType2))
-	if C.udapl_functions.ibv_reg_mr_iova2 == nil {
+	if !C.udapl_has_reg_mr_iova2() {
 		caps &^= device.CapRelaxedOrdering
 	}
 	return caps &^ p.driver.lacks

@@ -205,7 +205,7 @@ func TestBondFailsOver(t *testing.T) {
 			r.listen()
 
 			shell(t, "ip link set bonded type bond active_slave leg1")
-			assert.ErrorContains(t, r.await(device.AddrChange).Err, "open it again")
+			require.ErrorContains(t, r.await(device.AddrChange).Err, "open it again")
 			r.close()
 			require.EventuallyWithT(t, func(t *assert.CollectT) {
 				port, _ := Probe(addr)

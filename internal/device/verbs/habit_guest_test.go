@@ -53,12 +53,16 @@ func TestDriverHabits(t *testing.T) {
 			}
 			if d == &efa {
 				isListedAsUnfit(t)
+				return
 			}
+			must(Probe(roceLink.addr)) // librdmacm keeps what it opens for the first.
+			files := openFiles()
 			for _, run := range cases {
 				r := newRig(t, roceLink.addr)
 				require.Equal(t, d.name, r.Attr().Driver)
 				run(t, r)
 				r.close()
+				awaitFiles(t, files)
 			}
 		})
 	}

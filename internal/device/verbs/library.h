@@ -52,6 +52,9 @@ CM_FUNCTIONS
 #undef VOID
 #undef ACK
 
+static inline _Bool udapl_has_reg_mr_iova2(void) { return udapl_functions.ibv_reg_mr_iova2; }
+static inline _Bool udapl_has_reg_dmabuf_mr(void) { return udapl_functions.ibv_reg_dmabuf_mr; }
+
 /* rdma-core exports no symbol for these two. */
 
 static inline struct ibv_mw *ibv_alloc_mw(struct ibv_pd *pd, int type)

@@ -162,7 +162,7 @@ func (p *pd) RegisterDMABuf(fd int, offset uint64, length int, access device.Acc
 		return nil, fmt.Errorf("cannot register no bytes: %w", syscall.EINVAL)
 	case access&device.AccessOnDemand != 0:
 		return nil, fmt.Errorf("a dma-buf cannot be paged on demand: %w", syscall.EINVAL)
-	case C.udapl_functions.ibv_reg_dmabuf_mr == nil:
+	case !bool(C.udapl_has_reg_dmabuf_mr()):
 		return nil, fmt.Errorf("rdma-core %s cannot register a dma-buf; install 34 or later: %w", a.attr.Library, errors.ErrUnsupported)
 	}
 	if err := a.checkAccess(access); err != nil {

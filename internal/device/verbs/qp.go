@@ -313,7 +313,7 @@ func (q *qp) release() error {
 	}
 	a := q.adapter
 	forget(a, a.qps, q.raw)
-	if !a.driver.destroyBlocks || !q.connected.Load() {
+	if !a.driver.destroyBlocks {
 		return q.releaseParts(checkFreed("ibv_destroy_qp", C.ibv_destroy_qp(q.raw)))
 	}
 	a.workers.submit(netip.AddrPort{}, func() {
