@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
@@ -84,7 +85,7 @@ func (s *fuzzSide) post(peer *fuzzSide, op device.Opcode, arg int) {
 		wr.RKey = s.key
 	}
 	_, _ = s.QP.PostSend([]device.SendWR{wr}, []device.SGE{s.memory.SGE(0, size)})
-	s.conn.Flush(false)
+	s.conn.writer.burst.Heard() // or the poller's own timer would send the next posts
 }
 
 // fireTimers lets the time limits pass that the bits of which name.
@@ -197,23 +198,29 @@ func FuzzConnection(f *testing.F) {
 		}
 		f.Add(script, seed%2 == 0, uint8(seed/2))
 	}
+	_, _ = scriptedPoller() // Its goroutine must not be in a bubble.
 	f.Fuzz(func(t *testing.T, script []byte, crc bool, rtr uint8) {
-		active, passive := newFuzzPair(t, crc, wire.RTR(rtr%8))
-		sides := [...]*fuzzSide{active, passive}
-		for script = script[:min(len(script), 400)]; len(script) >= 2; script = script[2:] {
-			side := script[0] % 2
-			sides[side].step(sides[1-side], int(script[0]/2)%stepKinds, int(script[1]))
-		}
-		// Once both sides disconnect and bytes move, the end needs no time limit.
-		for _, s := range sides {
-			s.sock.step = largeSize
-			s.step(nil, stepDisconnect, 0)
-		}
-		for range 20 {
-			active.cross(passive)
-			passive.cross(active)
-		}
-		active.checkEnding()
-		passive.checkEnding()
+		// Time stands still in the bubble, so only the script fires timers.
+		synctest.Test(t, func(t *testing.T) { runScript(t, script, crc, wire.RTR(rtr%8)) })
 	})
+}
+
+func runScript(t *testing.T, script []byte, crc bool, rtr wire.RTR) {
+	active, passive := newFuzzPair(t, crc, rtr)
+	sides := [...]*fuzzSide{active, passive}
+	for script = script[:min(len(script), 400)]; len(script) >= 2; script = script[2:] {
+		side := script[0] % 2
+		sides[side].step(sides[1-side], int(script[0]/2)%stepKinds, int(script[1]))
+	}
+	// Once both sides disconnect and bytes move, the end needs no time limit.
+	for _, s := range sides {
+		s.sock.step = largeSize
+		s.step(nil, stepDisconnect, 0)
+	}
+	for range 20 {
+		active.cross(passive)
+		passive.cross(active)
+	}
+	active.checkEnding()
+	passive.checkEnding()
 }
