@@ -16,7 +16,7 @@ func (p *Poller) lead(w *waiter) {
 	p.mu.Unlock()
 	p.endDirect()
 	for onThread := w.keepThread; ; {
-		// The flag is read after the gate resumes, so no wake is lost.
+		// The flag is read after Resume, so no wake is lost.
 		w.sleepsIn.Store(p)
 		if w.woken.Load() {
 			break
@@ -47,10 +47,10 @@ func (p *Poller) mayBeReady(uintptr) bool {
 
 func (p *Poller) serveFromNetpoller(w *waiter) {
 	p.looked = false
-	err := p.gate.Wait(p.check)
+	err := p.parking.Wait(p.check)
 	w.sleepsIn.Store(nil)
 	if err != nil {
-		p.gate.Resume()
+		p.parking.Resume()
 		return
 	}
 	p.alarm.alertMonitor()
@@ -75,7 +75,7 @@ func (p *Poller) serveFromNetpoller(w *waiter) {
 
 // serveFromThread reports whether the leader should stay on its thread.
 func (p *Poller) serveFromThread(w *waiter) bool {
-	p.ready.n, _ = p.gate.Sleep(p.ready.events[:])
+	p.ready.n, _ = p.parking.Sleep(p.ready.events[:])
 	w.sleepsIn.Store(nil)
 	p.serve(&p.ready, 0)
 	return p.ready.n > 0

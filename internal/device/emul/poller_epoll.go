@@ -37,10 +37,10 @@ type Poller struct {
 	inSet   atomic.Int32 // how many watches it holds
 	writes  writeWatch
 
-	// gate is the leader's. While there is none, mu guards it, and spinners conceal
+	// parking is the leader's. While there is none, mu guards it, and spinners conceal
 	// the set from the netpoller: each message would wake a thread for nothing.
-	gate   *park.Gate
-	direct atomic.Pointer[Watch] // the one that spinners read without asking epoll
+	parking *park.Waiter
+	direct  atomic.Pointer[Watch] // the one that spinners read without asking epoll
 
 	// These belong to the leader.
 	check             func(uintptr) bool
@@ -85,11 +85,11 @@ func NewPoller() (*Poller, error) {
 }
 
 func (p *Poller) openDescriptors() (err error) {
-	p.gate, err = park.NewGate(p.set)
+	p.parking, err = park.NewWaiter(p.set)
 	if err != nil {
 		return err
 	}
-	if err := p.gate.AllowSleep(); err != nil {
+	if err := p.parking.AllowSleep(park.SleepLimit); err != nil {
 		return err
 	}
 	return p.alarm.open()
@@ -112,14 +112,14 @@ func (p *Poller) Close() {
 
 func (p *Poller) closeDescriptors() {
 	_ = p.alarm.file.Close()
-	if p.gate != nil {
-		p.gate.Close()
+	if p.parking != nil {
+		p.parking.Close()
 	}
 	_ = unix.Close(p.set)
 }
 
 // interrupt ends the leader's sleep, or else the next leader's.
-func (p *Poller) interrupt() { p.gate.Interrupt() }
+func (p *Poller) interrupt() { p.parking.Interrupt() }
 
 func (p *Poller) addSpanning(n int) {
 	p.mu.Lock()

@@ -75,7 +75,7 @@ func (p *Poller) takeLease() {
 		return
 	}
 	if p.leader == nil {
-		p.gate.Conceal(true)
+		p.parking.Conceal(true)
 	} else {
 		p.standby.wake()
 	}
@@ -91,7 +91,7 @@ func (p *Poller) startDirect(w *Watch) {
 	w.source.Lock()
 	defer w.source.Unlock()
 	p.mu.Lock()
-	leased := p.leader == nil && p.gate.Concealed()
+	leased := p.leader == nil && p.parking.Concealed()
 	if leased && w.wanted&Readable != 0 && p.direct.CompareAndSwap(nil, w) {
 		w.direct = true
 	}

@@ -123,7 +123,7 @@ type watchTable struct {
 }
 
 // noSlot marks the event of something that has no watch.
-const noSlot = park.Bell
+const noSlot = park.InterruptFD
 
 func (t *watchTable) get(slot int32) *Watch {
 	if slot == noSlot {

@@ -22,27 +22,26 @@ func readable(t *testing.T, fd int) bool {
 	}
 }
 
-// newGate returns a gate that sleeps for as long as it takes, and a function that makes
+// newWaiter returns a waiter that sleeps for as long as it takes, and a function that makes
 // its descriptor readable.
-func newGate(t *testing.T) (gate *Gate, signal func()) {
+func newWaiter(t *testing.T) (waiter *Waiter, signal func()) {
 	t.Helper()
 	var pipe [2]int
 	require.NoError(t, unix.Pipe2(pipe[:], unix.O_CLOEXEC))
 	set, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	require.NoError(t, err)
 	require.NoError(t, unix.EpollCtl(set, unix.EPOLL_CTL_ADD, pipe[0], &unix.EpollEvent{Events: unix.EPOLLIN}))
-	gate, err = NewGate(set)
+	waiter, err = NewWaiter(set)
 	require.NoError(t, err)
-	require.NoError(t, gate.AllowSleep())
-	gate.thread.limit = time.Minute
+	require.NoError(t, waiter.AllowSleep(time.Minute))
 	t.Cleanup(func() {
-		gate.Close()
-		gate.Close()
+		waiter.Close()
+		waiter.Close()
 		for _, fd := range []int{set, pipe[0], pipe[1]} {
 			assert.NoError(t, unix.Close(fd))
 		}
 	})
-	return gate, func() {
+	return waiter, func() {
 		_, err := unix.Write(pipe[1], []byte{0})
 		require.NoError(t, err)
 	}
@@ -53,16 +52,16 @@ type awakening struct {
 	interrupted bool
 }
 
-// sleep returns once a goroutine sleeps at gate, or has been refused.
-func sleep(gate *Gate) <-chan awakening {
-	gate.Conceal(true)
-	gate.Resume()
+// sleep returns once a goroutine sleeps at waiter, or has been refused.
+func sleep(waiter *Waiter) <-chan awakening {
+	waiter.Conceal(true)
+	waiter.Resume()
 	result := make(chan awakening, 1)
 	go func() {
-		n, interrupted := gate.Sleep(make([]unix.EpollEvent, 2))
+		n, interrupted := waiter.Sleep(make([]unix.EpollEvent, 2))
 		result <- awakening{n, interrupted}
 	}()
-	for gate.thread.state.Load() != asleep && len(result) == 0 {
+	for waiter.thread.state.Load() != asleep && len(result) == 0 {
 		runtime.Gosched()
 	}
 	return result
@@ -70,29 +69,29 @@ func sleep(gate *Gate) <-chan awakening {
 
 func TestSleepEndsWithAnInterruptOrAnEvent(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
-	gate, signal := newGate(t)
-	result := sleep(gate)
-	gate.Interrupt()
+	waiter, signal := newWaiter(t)
+	result := sleep(waiter)
+	waiter.Interrupt()
 	assert.Equal(t, awakening{1, true}, <-result)
-	assert.False(t, readable(t, gate.watched), "the bell still rings")
+	assert.False(t, readable(t, waiter.watched), "the eventfd is still set")
 
-	result = sleep(gate)
+	result = sleep(waiter)
 	signal()
 	assert.Equal(t, awakening{1, false}, <-result)
 }
 
 func TestEarlyInterruptGoesToWaitAndIsThenForgotten(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
-	gate, signal := newGate(t)
+	waiter, signal := newWaiter(t)
 	signal()
 	events := make([]unix.EpollEvent, 2)
-	gate.Interrupt()
-	n, _ := gate.Sleep(events)
+	waiter.Interrupt()
+	n, _ := waiter.Sleep(events)
 	assert.Zero(t, n)
-	require.ErrorIs(t, gate.Wait(func(uintptr) bool { return true }), os.ErrDeadlineExceeded)
-	assert.True(t, gate.thread.yieldDue, "nobody would watch the netpoller during the next sleep")
-	gate.Resume()
-	n, interrupted := gate.Sleep(events)
+	require.ErrorIs(t, waiter.Wait(func(uintptr) bool { return true }), os.ErrDeadlineExceeded)
+	assert.True(t, waiter.thread.yieldDue, "nobody would watch the netpoller during the next sleep")
+	waiter.Resume()
+	n, interrupted := waiter.Sleep(events)
 	assert.Equal(t, awakening{1, false}, awakening{n, interrupted})
 }
 
@@ -100,14 +99,14 @@ func TestSleepersLeaveOneProcessor(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
 	for processors := 1; processors <= 4; processors++ {
 		runtime.GOMAXPROCS(processors)
-		results := map[*Gate]<-chan awakening{}
+		results := map[*Waiter]<-chan awakening{}
 		for range 5 {
-			gate, _ := newGate(t)
-			results[gate] = sleep(gate)
+			waiter, _ := newWaiter(t)
+			results[waiter] = sleep(waiter)
 		}
 		slept := 0
-		for gate, result := range results {
-			if gate.Interrupt(); (<-result).interrupted {
+		for waiter, result := range results {
+			if waiter.Interrupt(); (<-result).interrupted {
 				slept++
 			}
 		}
@@ -115,21 +114,21 @@ func TestSleepersLeaveOneProcessor(t *testing.T) {
 	}
 }
 
-func TestGateWakesItsWaiterBeforeAndAfterItHides(t *testing.T) {
-	gate, signal := newGate(t)
+func TestWaiterWakesItsWaiterBeforeAndAfterItHides(t *testing.T) {
+	waiter, signal := newWaiter(t)
 	for range 2 {
 		calls := 0
-		require.NoError(t, gate.Wait(func(uintptr) bool {
+		require.NoError(t, waiter.Wait(func(uintptr) bool {
 			if calls++; calls == 1 {
 				signal()
 			}
 			return calls == 2
 		}))
-		gate.Conceal(true)
-		assert.True(t, gate.Concealed())
-		assert.False(t, readable(t, gate.epoll))
-		gate.Conceal(false)
-		assert.True(t, readable(t, gate.epoll))
-		gate.Resume()
+		waiter.Conceal(true)
+		assert.True(t, waiter.Concealed())
+		assert.False(t, readable(t, waiter.epoll))
+		waiter.Conceal(false)
+		assert.True(t, readable(t, waiter.epoll))
+		waiter.Resume()
 	}
 }

@@ -11,11 +11,11 @@ import (
 )
 
 const (
-	// Bell is the Fd of the event by which Interrupt ends a Sleep. Callers ignore it.
-	Bell = -1
+	// InterruptFD is the Fd of the event by which Interrupt ends a Sleep. Callers ignore it.
+	InterruptFD = -1
 
-	// sleepLimit is long enough for a wait to hardly feel the netpoller's cost.
-	sleepLimit = 10 * time.Millisecond
+	// SleepLimit is long enough for a wait to hardly feel the netpoller's cost.
+	SleepLimit = 10 * time.Millisecond
 
 	// yieldEvery is under the 10 ms after which Go's monitor thread takes a
 	// processor from a goroutine that has not yielded. Having done that, the monitor
@@ -28,12 +28,12 @@ var sleepers atomic.Int32
 
 var epoch = time.Now()
 
-// thread is the state of a gate's Sleep.
+// thread is the state of a waiter's Sleep.
 type thread struct {
-	bell  int
-	state atomic.Uint32
+	eventfd int
+	state   atomic.Uint32
 
-	// These belong to the waiter.
+	// These belong to the caller of Sleep.
 	limit    time.Duration
 	reviewAt time.Duration // since epoch
 	room     int32         // for sleepers, as of the last review
@@ -46,17 +46,18 @@ const (
 	woken
 )
 
-// AllowSleep prepares a new gate for Sleep. Its descriptor must be an epoll set.
-func (g *Gate) AllowSleep() error {
-	bell, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+// AllowSleep prepares a new waiter for sleeps of at most limit. Its descriptor must be an
+// epoll set.
+func (w *Waiter) AllowSleep(limit time.Duration) error {
+	eventfd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	if err != nil {
 		return os.NewSyscallError("eventfd", err)
 	}
-	if err := unix.EpollCtl(g.watched, unix.EPOLL_CTL_ADD, bell, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: Bell}); err != nil {
-		_ = unix.Close(bell)
+	if err := unix.EpollCtl(w.watched, unix.EPOLL_CTL_ADD, eventfd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: InterruptFD}); err != nil {
+		_ = unix.Close(eventfd)
 		return os.NewSyscallError("epoll_ctl", err)
 	}
-	g.thread = &thread{bell: bell, limit: sleepLimit}
+	w.thread = &thread{eventfd: eventfd, limit: limit}
 	return nil
 }
 
@@ -66,8 +67,8 @@ func (g *Gate) AllowSleep() error {
 // needs no Resume. If it reports nothing, the caller goes on to Wait.
 //
 // A sleeper keeps its processor, so the one that would take the last is refused.
-func (g *Gate) Sleep(events []unix.EpollEvent) (n int, interrupted bool) {
-	t := g.thread
+func (w *Waiter) Sleep(events []unix.EpollEvent) (n int, interrupted bool) {
+	t := w.thread
 	if now := time.Since(epoch); now >= t.reviewAt {
 		t.reviewAt, t.room, t.yieldDue = now+yieldEvery, int32(runtime.GOMAXPROCS(0)-1), true
 	}
@@ -75,7 +76,7 @@ func (g *Gate) Sleep(events []unix.EpollEvent) (n int, interrupted bool) {
 	if sleepers.Add(1) > t.room {
 		return 0, false
 	}
-	g.Conceal(true)
+	w.Conceal(true)
 	if t.yieldDue {
 		t.yieldDue = false
 		// This also has another thread watch the netpoller, if this one did.
@@ -84,19 +85,19 @@ func (g *Gate) Sleep(events []unix.EpollEvent) (n int, interrupted bool) {
 	if !t.state.CompareAndSwap(awake, asleep) {
 		return 0, false
 	}
-	n, _ = unix.EpollWait(g.watched, events, int(t.limit.Milliseconds()))
-	return max(n, 0), t.rise()
+	n, _ = unix.EpollWait(w.watched, events, int(t.limit.Milliseconds()))
+	return max(n, 0), t.endSleep()
 }
 
-// rise reports whether the bell has rung, and silences it.
-func (t *thread) rise() bool {
+// endSleep reports whether wake ended the sleep, and resets the eventfd.
+func (t *thread) endSleep() bool {
 	if t.state.Swap(awake) != woken {
 		return false
 	}
 	// This waits for wake's write, which so can never follow Close.
 	var count [8]byte
 	for {
-		if _, err := unix.Read(t.bell, count[:]); err != unix.EINTR {
+		if _, err := unix.Read(t.eventfd, count[:]); err != unix.EINTR {
 			return true
 		}
 	}
@@ -109,6 +110,6 @@ func (t *thread) wake() bool {
 	}
 	var one [8]byte
 	binary.NativeEndian.PutUint64(one[:], 1)
-	_, _ = unix.Write(t.bell, one[:]) // The counter cannot fill.
+	_, _ = unix.Write(t.eventfd, one[:]) // The counter cannot fill.
 	return true
 }

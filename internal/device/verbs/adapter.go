@@ -117,9 +117,9 @@ func (a *adapter) Close() error {
 	}
 	a.mu.Unlock()
 
-	a.sources.gate.Interrupt()
+	a.sources.parking.Interrupt()
 	a.waiting.Lock()
-	a.sources.gate.Close()
+	a.sources.parking.Close()
 	a.waiting.Unlock()
 	for _, event := range unread {
 		a.discard(event)

@@ -19,7 +19,7 @@ import (
 // completion a system call sooner.
 type channelWaiter struct {
 	channel  C.uintptr_t
-	gate     *park.Gate
+	parking  *park.Waiter
 	notified func(uintptr) bool
 	wakes    chan struct{} // for the channel of a removed device, which cannot be polled
 	set      int           // an epoll set of the channel, or noSet unless the waiter may keep its thread
@@ -43,7 +43,7 @@ func newChannelWaiter(channel *C.struct_ibv_comp_channel, keepThread bool) (*cha
 
 func (w *channelWaiter) open(fd int, keepThread bool) (err error) {
 	if !keepThread {
-		w.gate, err = park.NewGate(fd)
+		w.parking, err = park.NewWaiter(fd)
 		return err
 	}
 	if err := unix.SetNonblock(fd, true); err != nil {
@@ -56,11 +56,11 @@ func (w *channelWaiter) open(fd int, keepThread bool) (err error) {
 	if err := unix.EpollCtl(w.set, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
 		return err
 	}
-	w.gate, err = park.NewGate(w.set)
+	w.parking, err = park.NewWaiter(w.set)
 	if err != nil {
 		return err
 	}
-	return w.gate.AllowSleep()
+	return w.parking.AllowSleep(park.SleepLimit)
 }
 
 // catchUp must come before an arming: a notification that it discards is then for a
@@ -82,40 +82,40 @@ func (w *channelWaiter) check(uintptr) bool {
 	return C.udapl_take_notification(w.channel) == 0
 }
 
-// park loses no wake that lands just before the gate resumes: this call is still
+// park loses no wake that lands just before Resume: this call is still
 // the current one.
 func (w *channelWaiter) park() {
 	if w.set != noSet && w.sleepOnThread() {
 		return
 	}
 	w.looked = false
-	err := w.gate.Wait(w.notified)
+	err := w.parking.Wait(w.notified)
 	if err == nil {
 		return
 	}
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
 		<-w.wakes
 	}
-	w.gate.Resume()
+	w.parking.Resume()
 }
 
 // sleepOnThread reports whether the wait is over.
 func (w *channelWaiter) sleepOnThread() bool {
 	var events [1]unix.EpollEvent
-	n, interrupted := w.gate.Sleep(events[:])
+	n, interrupted := w.parking.Sleep(events[:])
 	if n == 0 || interrupted {
 		return interrupted
 	}
 	w.unread = events[0].Events == unix.EPOLLIN
 	if !w.unread {
 		<-w.wakes
-		w.gate.Resume()
+		w.parking.Resume()
 	}
 	return true
 }
 
 func (w *channelWaiter) wake() {
-	w.gate.Interrupt()
+	w.parking.Interrupt()
 	select {
 	case w.wakes <- struct{}{}:
 	default:
@@ -123,8 +123,8 @@ func (w *channelWaiter) wake() {
 }
 
 func (w *channelWaiter) close() {
-	if w.gate != nil {
-		w.gate.Close()
+	if w.parking != nil {
+		w.parking.Close()
 	}
 	if w.set != noSet {
 		_ = unix.Close(w.set) // Nothing was buffered.

@@ -24,7 +24,7 @@ const (
 	fromWake
 )
 
-// maxSources counts those, and the gate's own.
+// maxSources counts those, and the eventfd of a sleep.
 const maxSources = 5
 
 // The timeouts of eventSources.ready.
@@ -37,7 +37,7 @@ const (
 // goroutine can wait for them all in the netpoller.
 type eventSources struct {
 	epoll, wakes, inotify int
-	gate                  *park.Gate
+	parking               *park.Waiter
 
 	path string // the watched file
 	file os.FileInfo
@@ -66,11 +66,11 @@ func (s *eventSources) open(cm, async int) (err error) {
 			return err
 		}
 	}
-	s.gate, err = park.NewGate(s.epoll)
+	s.parking, err = park.NewWaiter(s.epoll)
 	if err != nil {
 		return err
 	}
-	return s.gate.AllowSleep()
+	return s.parking.AllowSleep(park.SleepLimit)
 }
 
 func (s *eventSources) add(source sourceSet, fd int) error {
@@ -131,28 +131,28 @@ func (s *eventSources) ready(milliseconds int) sourceSet {
 }
 
 // await is ready, but waits: in the netpoller, after some milliseconds on the caller's
-// thread if keepThread. It returns none if the gate is interrupted.
+// thread if keepThread. It returns none after an Interrupt.
 func (s *eventSources) await(keepThread bool) (ready sourceSet) {
 	if keepThread {
 		var events [maxSources]unix.EpollEvent
-		n, interrupted := s.gate.Sleep(events[:])
+		n, interrupted := s.parking.Sleep(events[:])
 		if n > 0 || interrupted {
 			return s.collect(events[:n])
 		}
 	}
-	err := s.gate.Wait(func(uintptr) bool {
+	err := s.parking.Wait(func(uintptr) bool {
 		ready = s.ready(noWait)
 		return ready != 0
 	})
 	if err != nil {
-		s.gate.Resume()
+		s.parking.Resume()
 	}
 	return ready
 }
 
 func (s *eventSources) collect(events []unix.EpollEvent) (ready sourceSet) {
 	for _, event := range events {
-		if event.Fd != park.Bell {
+		if event.Fd != park.InterruptFD {
 			ready |= sourceSet(event.Fd)
 		}
 	}
@@ -164,8 +164,8 @@ func (s *eventSources) collect(events []unix.EpollEvent) (ready sourceSet) {
 }
 
 func (s *eventSources) close() {
-	if s.gate != nil {
-		s.gate.Close()
+	if s.parking != nil {
+		s.parking.Close()
 	}
 	for _, fd := range []int{s.epoll, s.wakes, s.inotify} {
 		if fd >= 0 {
