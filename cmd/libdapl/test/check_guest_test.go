@@ -1,0 +1,15 @@
+//go:build guest && linux && cgo
+
+package test
+
+import (
+	"testing"
+
+	"github.com/udapl/udapl/internal/testenv"
+)
+
+// The cases that say what C uDAPL does must hold for it too.
+func TestCUDAPLAgrees(t *testing.T) {
+	ourProvider(t)
+	runCases(t, "like-c", cProvider, testenv.RoCE)
+}
