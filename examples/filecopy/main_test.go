@@ -54,7 +54,7 @@ func TestTwoProcesses(t *testing.T) {
 		source, target, want := files(t, chunk+7)
 		sender := testenv.StartSelf(t, "filecopy", "-adapter", a.Name, "-serve", source)
 		address := sender.Await(`serving on (\S+)\n`)[1]
-		requireCopied(t, testenv.StartSelf(t, "filecopy", "-adapter", a.Name, "-from", address, target), target, want)
+		requireCopied(t, testenv.StartSelf(t, "filecopy", "-adapter", a.ForChild().Name, "-from", address, target), target, want)
 		assert.Zero(t, sender.Wait())
 	})
 }

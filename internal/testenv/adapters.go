@@ -46,7 +46,7 @@ var (
 // The adapters that tests go through. In a guest, the kernel's soft RoCE holds
 // the UDP port that the embedded one needs. Only Linux answers on all of 127/8.
 var (
-	onLinux   = []Adapter{Soft}
+	onLinux   = append([]Adapter{Soft}, needingEpoll...)
 	elsewhere = []Adapter{Soft}
 	inGuest   = []Adapter{Soft, RoCE, IWARP}
 )

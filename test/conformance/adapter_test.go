@@ -22,11 +22,11 @@ func TestAttributesDescribeTheAdapter(t *testing.T) {
 		a := h.Attr
 		assert.Equal(t, h.Name, a.Name)
 		assert.Equal(t, h.Name, h.IA.Name())
-		assert.Equal(t, cmp.Or(h.Device, "soft"), a.Device)
+		assert.Equal(t, cmp.Or(h.Device, h.Label), a.Device)
 		assert.Equal(t, h.Addr, a.Addr)
 		assert.Equal(t, h.Addr, h.IA.Addr())
 		assert.Equal(t, "openib_cma", a.Provider)
-		assert.Equal(t, h.Adapter == testenv.RoCE, a.Transport == ia.RoCE)
+		assert.Equal(t, h.Adapter == testenv.RoCE || h.Adapter == testenv.EmbeddedRoCE, a.Transport == ia.RoCE)
 		assert.Equal(t, a.Transport != ia.IWARP, a.Timewait)
 		// What C uDAPL promises its applications.
 		assert.GreaterOrEqual(t, min(a.MaxConnectData, a.MaxAcceptData, a.MaxRejectData), 56)

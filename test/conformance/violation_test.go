@@ -27,7 +27,9 @@ func offend(t *testing.T, offender, victim *rig.End, request dat.Request, status
 	require.Len(t, completions, 1)
 	_, victimsFinal := victim.UntilFinal()
 	assert.Contains(t, []dat.EventNumber{dat.Broken, dat.Disconnected}, victimsFinal.Number)
-	if !h.Kernel() {
+	// On RoCE only the sender knows when it has stopped waiting for a receive.
+	senderGaveUp := status == dat.StatusReceiverNotReady && h.Attr.Transport == ia.RoCE
+	if !h.Kernel() && !senderGaveUp {
 		assert.Equal(t, dat.Broken, victimsFinal.Number)
 	}
 	if tellsWhy(h) {

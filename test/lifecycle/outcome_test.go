@@ -240,11 +240,20 @@ func TestEstablishedPrecedesTheFirstCompletion(t *testing.T) {
 
 func TestKilledPeerLooksLikeADisconnect(t *testing.T) {
 	rig.Each(t, func(t *testing.T, h *rig.Host) {
+		// An embedded CM dies with its process, so there it looks like a cut cable.
+		var transport dat.TransportOptions
+		if hasOwnCM(h) {
+			transport = dat.TransportOptions{Keepalive: short, Retries: dat.None, AckTimeout: 2 * time.Second}
+		}
 		peer, addr := startPeer(t, h)
-		s := connectToPeer(t, h, addr, dat.TransportOptions{})
+		s := connectToPeer(t, h, addr, transport)
 		s.Recv(2)
 		peer.Signal(os.Kill)
-		s.Disconnected()
+		if hasOwnCM(h) {
+			failed(t, s.End, dat.Broken, openibcma.EventBroken)
+		} else {
+			s.Disconnected()
+		}
 		s.work.Completed(dat.OpRecv, 2, dat.StatusFlushed)
 		over(t, s.End)
 	})

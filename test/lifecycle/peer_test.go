@@ -73,7 +73,7 @@ func serve(name string, qualifier dat.Qualifier) error {
 
 // startPeer runs peerMain on the adapter of h, and returns where it listens.
 func startPeer(t *testing.T, h *rig.Host) (*testenv.Process, netip.AddrPort) {
-	peer := testenv.StartSelf(t, "peer", "0", h.Name)
+	peer := testenv.StartSelf(t, "peer", "0", h.ForChild().Name)
 	return peer, netip.MustParseAddrPort(peer.Await(`listening on (\S+)\n`)[1])
 }
 
