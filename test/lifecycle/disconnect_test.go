@@ -246,7 +246,9 @@ func TestKeepaliveIsUnseenByALivePeer(t *testing.T) {
 			event, err := client.EVD.Wait(ctx)
 			if errors.Is(err, dat.ErrTimeoutExpired) {
 				server.Empty()
-				assert.Equal(t, ep.Counters{Connects: 1}, rig.Get(t, client.Query).Counters)
+				counters := rig.Get(t, client.Query).Counters
+				counters.ReceiveWaits, counters.Retransmissions = dat.Count{}, dat.Count{} // the device's own
+				assert.Equal(t, ep.Counters{Connects: 1}, counters)
 				return
 			}
 			require.Less(t, interval, prompt/2, rig.Describe(event))

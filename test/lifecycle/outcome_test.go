@@ -240,16 +240,11 @@ func TestEstablishedPrecedesTheFirstCompletion(t *testing.T) {
 
 func TestKilledPeerLooksLikeADisconnect(t *testing.T) {
 	rig.Each(t, func(t *testing.T, h *rig.Host) {
-		// An embedded CM dies with its process, so there it looks like a cut cable.
-		var transport dat.TransportOptions
-		if hasOwnCM(h) {
-			transport = dat.TransportOptions{Keepalive: short, Retries: dat.None, AckTimeout: 2 * time.Second}
-		}
 		peer, addr := startPeer(t, h)
-		s := connectToPeer(t, h, addr, transport)
+		s := connectToPeer(t, h, addr, dat.TransportOptions{})
 		s.Recv(2)
 		peer.Signal(os.Kill)
-		if hasOwnCM(h) {
+		if hasOwnCM(h) { // It dies with its process, so nobody disconnects for it.
 			failed(t, s.End, dat.Broken, openibcma.EventBroken)
 		} else {
 			s.Disconnected()

@@ -194,6 +194,10 @@ func (m *message) marshal() []byte {
 	return mad
 }
 
+// IgnoredMAD returns a message that any connection manager drops without an answer: a
+// DREP for no connection.
+func IgnoredMAD() []byte { return (&message{kind: drep}).marshal() }
+
 // parse keeps no part of mad.
 func parse(mad []byte) (*message, error) {
 	if len(mad) != MADSize || !bytes.HasPrefix(mad, []byte(madStart)) {

@@ -246,3 +246,24 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 	}))
 	assert.Equal(t, device.StatusSuccess, got[0].Status)
 }
+
+func TestAPeerWhosePortHasClosedIsFoundAtOnce(t *testing.T) {
+	near, far := newHost(t), newHost(t)
+	bystander, _ := devicetest.Pair(far, near)
+	peer, cm, attempt := rawCM(t, near.Listen())
+	_, err := cm.Connect(attempt, func(ibcm.Event) {})
+	require.NoError(t, err)
+	terms := devicetest.Terms()
+	terms.AckTimeout = 31 // hours
+	end := near.NewEnd(device.QPConfig{}).Accept(terms)
+	q := end.ID.(*cmID).qp
+	peer.send(peer.packet(wire.Header{Opcode: wire.WriteOnly, PKey: device.DefaultPKey, DestQP: q.num, PSN: q.firstPSN}, nil))
+	near.Expect(device.Established)
+	cm.Close()
+	require.NoError(t, peer.socket.Close())
+
+	end.Send()
+	end.Complete(device.StatusRetryExceeded)
+	require.ErrorIs(t, near.Expect(device.QPError).Err, syscall.ECONNREFUSED)
+	bystander.Sync()
+}

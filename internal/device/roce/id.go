@@ -214,6 +214,8 @@ func (id *cmID) handle(in ibcm.Event) {
 		Kind: in.Kind, ID: id, Err: in.Err, Reason: in.Reason, RejectInfo: in.Info, PrivateData: in.Terms.PrivateData,
 	}
 	switch {
+	case in.Kind == device.Disconnected:
+		id.qp.peerDisconnected.Store(true)
 	case in.Kind != device.Established:
 	case id.offer == nil:
 		event.ReadsIn, event.ReadsOut = id.qp.start(in.Terms, id.route.MTU, id.peer.TrafficClass)

@@ -3,6 +3,7 @@
 package roce
 
 import (
+	"net/netip"
 	"sync"
 
 	"github.com/udapl/udapl/internal/device/emul"
@@ -92,5 +93,12 @@ func (in *input) Receive(packet *udp.Packet) {
 	q.conn.Receive(&packet.Header, packet.Payload)
 	if packet.Congested && packet.Opcode != wire.CNP {
 		q.conn.Congested()
+	}
+}
+
+// Refused implements [udp.Receiver].
+func (in *input) Refused(to netip.Addr, sent *wire.Header) {
+	for _, q := range in.port.peers.refused(to, sent) {
+		q.conn.Break(errPeerGone)
 	}
 }

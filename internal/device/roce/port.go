@@ -36,6 +36,7 @@ type port struct {
 	poller *emul.Poller
 	cm     *ibcm.Manager
 	input  input
+	peers  peers
 	users  int // guarded by ports
 
 	mu         sync.Mutex
@@ -70,6 +71,7 @@ func openPort(addr netip.Addr) (*port, error) {
 		return nil, err
 	}
 	p := &port{addr: addr, socket: socket, poller: poller, queuePairs: map[device.QPNum]*queuePair{}}
+	p.peers.port = p
 	p.cm = ibcm.New(ibcm.Config{GID: addr.As16(), GUID: guidOf(addr)}, p)
 	if err := p.input.start(p); err != nil {
 		p.close()
@@ -123,14 +125,19 @@ func (p *port) release(d *adapter) {
 func (p *port) close() {
 	p.input.stop()
 	p.cm.Close()
+	p.peers.stop()
 	p.poller.Close()
 	p.socket.Close()
 }
 
 // Send implements [ibcm.Carrier].
 func (p *port) Send(from device.QPNum, to ibcm.Address, mad []byte) {
-	h := wire.Header{Opcode: wire.DatagramSend, PKey: to.PKey, DestQP: to.QP, PSN: p.datagramPSN, QKey: to.QKey, SourceQP: from}
+	p.sendDatagram(from, to, p.datagramPSN, mad)
 	p.datagramPSN = p.datagramPSN.Add(1)
+}
+
+func (p *port) sendDatagram(from device.QPNum, to ibcm.Address, psn wire.PSN, mad []byte) {
+	h := wire.Header{Opcode: wire.DatagramSend, PKey: to.PKey, DestQP: to.QP, PSN: psn, QKey: to.QKey, SourceQP: from}
 	sender := p.socket.SenderTo(addrOf(to.GID), to.TrafficClass)
 	copy(h.Put(sender.Reserve(wire.Size(h.Opcode, len(mad))), len(mad)), mad)
 	sender.Commit()

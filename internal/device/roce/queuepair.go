@@ -5,8 +5,10 @@ package roce
 import (
 	"cmp"
 	"crypto/rand"
+	"errors"
 	"net/netip"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/udapl/udapl/internal/device"
 	"github.com/udapl/udapl/internal/device/emul"
@@ -38,8 +40,9 @@ type queuePair struct {
 
 	firstPSN wire.PSN // that it receives
 	// unconfirmed is the connection of an acceptor that has had no packet yet.
-	unconfirmed  atomic.Pointer[ibcm.Conn]
-	disconnected atomic.Bool // by this side
+	unconfirmed atomic.Pointer[ibcm.Conn]
+	// Each side's disconnect.
+	disconnected, peerDisconnected atomic.Bool
 }
 
 // random24 makes numbers that only a host on the path can know.
@@ -99,17 +102,24 @@ func (q *queuePair) confirm() {
 	}
 }
 
-// Failed implements [rc.Owner]. After this side's Disconnect, the completions say enough.
+// Failed implements [rc.Owner]. After this side's Disconnect the completions say enough,
+// and a peer that has disconnected may well fall silent.
 func (q *queuePair) Failed(cause error) {
-	if !q.disconnected.Load() {
+	silent := errors.Is(cause, syscall.ETIMEDOUT) || errors.Is(cause, syscall.ECONNREFUSED)
+	expected := q.disconnected.Load() || q.peerDisconnected.Load() && silent
+	if !expected {
 		q.dev.log.Warn("connection failed", "peer", q.peer, "error", cause)
 		q.dev.Raise(device.Event{Kind: device.QPError, QP: q.qp, Err: cause})
 	}
 }
 
+// Started implements [rc.Owner].
+func (q *queuePair) Started() { q.dev.port.peers.add(q) }
+
 // Stopped implements [rc.Owner].
 func (q *queuePair) Stopped() {
 	p := q.dev.port
+	p.peers.remove(q)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.queuePairs, q.num)

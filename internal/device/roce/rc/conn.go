@@ -35,8 +35,10 @@ type Config struct {
 	AckTimeout          time.Duration
 }
 
-// Owner is told what ends a connection, with the connection locked.
+// Owner is told of a connection's start and end, with the connection locked.
 type Owner interface {
+	// Started comes at most once, and never after Stopped.
+	Started()
 	// Failed gives the cause of a fault. Stopped follows.
 	Failed(error)
 	// Stopped comes once, when the connection takes no more packets.
@@ -73,6 +75,10 @@ func (c *Conn) Start(config Config, link Link) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.config, c.link, c.started = config, link, true
+	if c.stopped {
+		return
+	}
+	c.owner.Started()
 	c.requester.start(config.SendPSN)
 	c.responder.start(config.RecvPSN)
 }
@@ -201,6 +207,19 @@ func (c *Conn) Abandon() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.stop()
+}
+
+// Break ends the connection as a peer's silence would, but at once.
+func (c *Conn) Break(cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.stopped:
+	case c.qp.Sends.Len() > 0:
+		c.requester.fail(c.qp.Sends.Head(), device.StatusRetryExceeded, cause)
+	default:
+		c.fail(cause)
+	}
 }
 
 func (c *Conn) fail(cause error) {

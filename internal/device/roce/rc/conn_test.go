@@ -192,3 +192,15 @@ func TestBadRequestsGetANAK(t *testing.T) {
 		})
 	}
 }
+
+func TestAnACKNeverNamesARead(t *testing.T) {
+	simulate(t, testConfig(), func(t *testing.T, a, b *end) {
+		a.post(device.SendWR{Opcode: device.OpWrite}, nil)
+		write := a.lastSent()
+		a.post(device.SendWR{Opcode: device.OpRead}, nil)
+		run(time.Millisecond)
+		b.inject(write, nil)
+		assert.Equal(t, wire.Acknowledge, b.lastSent().Opcode)
+		assert.Equal(t, write.PSN, b.lastSent().PSN)
+	})
+}

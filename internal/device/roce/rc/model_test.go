@@ -178,7 +178,9 @@ func (f *flow) post() {
 		if op == device.OpFetchAdd {
 			wr.CompareAdd = f.wantCounter - old
 		}
-		f.checks[id] = func() { require.Equal(t, old, binary.NativeEndian.Uint64(sink.bytes), "seed %d: atomic %d", f.seed, id) }
+		f.checks[id] = func() {
+			require.Equal(t, old, binary.NativeEndian.Uint64(sink.bytes), "seed %d: atomic %d", f.seed, id)
+		}
 	}
 	wr.ID = id
 	if f.random.IntN(10) == 0 {

@@ -18,7 +18,10 @@ type responder struct {
 	expected wire.PSN
 	msn      uint32
 	gap      gap
-	active   bool // it has carried out a packet
+	// lastData is the latest packet of a send or a write, and what an ACK names. An ACK
+	// that named a read might pass for its response.
+	lastData    wire.PSN
+	hasLastData bool
 
 	// The message that has begun, if any.
 	inSend, inWrite bool
@@ -108,7 +111,11 @@ func (s *responder) isWhole(op wire.Opcode, payload int) bool {
 
 // accept moves past a request that has been carried out, and takes so many PSNs.
 func (s *responder) accept(op wire.Opcode, psns int) {
-	s.expected, s.gap.open, s.active = s.expected.Add(psns), false, true
+	const longAgo = 1 << 22 // well before PSNs wrap
+	s.expected, s.gap.open = s.expected.Add(psns), false
+	if age := s.expected.Sub(s.lastData); age < 0 || age > longAgo {
+		s.hasLastData = false
+	}
 	if s.owed != 0 {
 		s.owed = wire.ACK // A NAK that has not left is out of date.
 	}
@@ -121,6 +128,7 @@ func (s *responder) accept(op wire.Opcode, psns int) {
 // acceptData is accept for a packet of a send or a write.
 func (s *responder) acceptData(h *wire.Header, payload int) {
 	s.offset += payload
+	s.lastData, s.hasLastData = h.PSN, true
 	s.accept(h.Opcode, 1)
 	if h.AckRequest {
 		s.owed = wire.ACK

@@ -126,14 +126,14 @@ func (s *responder) acknowledge() {
 	}
 	psn := s.expected
 	if s.owed == wire.ACK {
-		psn = psn.Add(-1)
+		psn = s.lastData
 	}
 	s.sendAETH(s.owed, psn)
 	s.owed, s.requests, s.urgent = 0, 0, false
 }
 
 func (s *responder) repeatACK() {
-	if s.owed == 0 && s.active {
+	if s.owed == 0 && s.hasLastData {
 		s.owed = wire.ACK
 	}
 	s.urgent = s.owed != 0

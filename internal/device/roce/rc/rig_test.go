@@ -97,6 +97,7 @@ func (e *end) Failed(cause error) {
 	e.causes = append(e.causes, cause)
 }
 
+func (*end) Started() {}
 func (*end) Stopped() {}
 
 func (e *end) failures() []error {

@@ -20,8 +20,12 @@ type Packet struct {
 	Congested bool
 }
 
-// Receiver is given each packet, which is valid only during the call.
-type Receiver interface{ Receive(*Packet) }
+// Receiver is told what arrives. Its arguments are valid only during the call.
+type Receiver interface {
+	Receive(*Packet)
+	// Refused gives the base header of a packet whose destination has no socket for it.
+	Refused(to netip.Addr, sent *wire.Header)
+}
 
 // datagramsPerCall counts datagrams, each of which may be many packets under UDP_GRO.
 const datagramsPerCall = 4
@@ -69,8 +73,16 @@ func (s *Socket) Read(r Receiver) (some, more bool) {
 	in := &s.inbox
 	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVMMSG, uintptr(s.fd),
 		uintptr(unsafe.Pointer(&in.messages)), datagramsPerCall, 0, 0, 0)
-	if errno != 0 {
+	if errno == unix.EAGAIN {
+		// Errors come last, so that what a peer sent before it went is read first.
+		if s.hasErrors.Load() {
+			s.readErrors(r)
+		}
 		return false, false
+	}
+	if errno != 0 {
+		s.hasErrors.Store(true)
+		return false, true
 	}
 	orderForRaceDetector()
 	for i := range int(n) {

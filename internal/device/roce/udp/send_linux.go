@@ -147,9 +147,20 @@ func (w *Sender) send() {
 	header.Control = (*byte)(unsafe.Pointer(&controls))
 	header.SetControllen(n * int(unsafe.Sizeof(controls[0])))
 	orderForRaceDetector()
-	_, _, errno := syscall.RawSyscall(unix.SYS_SENDMSG, uintptr(w.socket.fd), uintptr(unsafe.Pointer(&header)), 0)
+	errno := w.socket.sendmsg(&header)
+	if errno == unix.ECONNREFUSED || errno == unix.EHOSTUNREACH {
+		errno = w.socket.sendmsg(&header) // That was news of an earlier packet, perhaps to another peer.
+	}
 	if errno == unix.EIO && b.packets > 1 {
 		w.socket.offload.Store(false) // The interface cannot compute the segments' checksums.
 	}
 	b.packets, b.used = 0, 0
+}
+
+func (s *Socket) sendmsg(header *unix.Msghdr) syscall.Errno {
+	_, _, errno := syscall.RawSyscall(unix.SYS_SENDMSG, uintptr(s.fd), uintptr(unsafe.Pointer(header)), 0)
+	if errno != 0 {
+		s.hasErrors.Store(true)
+	}
+	return errno
 }

@@ -24,6 +24,9 @@ type Socket struct {
 	zone    uint32
 	offload atomic.Bool // the kernel segments what is sent
 
+	// hasErrors says that a call has failed, so that the error queue may hold something.
+	hasErrors atomic.Bool
+
 	inbox inbox
 
 	mu      sync.Mutex
@@ -90,10 +93,16 @@ func (s *Socket) setOptions() error {
 	type option struct{ level, name, value int }
 	// An unconnected socket that may not fragment numbers its IPv4 packets from 0 in
 	// each call, which is what lets the sender know the CRC.
-	options := []option{{unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO}, {unix.IPPROTO_IP, unix.IP_RECVTOS, 1}}
+	options := []option{
+		{unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO},
+		{unix.IPPROTO_IP, unix.IP_RECVTOS, 1},
+		{unix.IPPROTO_IP, unix.IP_RECVERR, 1},
+	}
 	if !s.addr.Is4() {
 		options = []option{
-			{unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_DO}, {unix.IPPROTO_IPV6, unix.IPV6_RECVTCLASS, 1},
+			{unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_DO},
+			{unix.IPPROTO_IPV6, unix.IPV6_RECVTCLASS, 1},
+			{unix.IPPROTO_IPV6, unix.IPV6_RECVERR, 1},
 			{unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1}, // RoCE senders leave the UDP checksum zero.
 		}
 	}

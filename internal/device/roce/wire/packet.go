@@ -139,15 +139,23 @@ func (h *Header) Put(packet []byte, n int) (payload []byte) {
 	return rest[:n]
 }
 
-// Parse fills h from packet, and reports whether that is well formed. It does not
-// check the CRC. Of an opcode that it does not know, it reads the base header alone.
-func (h *Header) Parse(packet []byte) (payload []byte, ok bool) {
-	if len(packet) < bthSize+crcSize || len(packet) > MaxPacket || len(packet)%4 != 0 || packet[1]&versionMask != 0 {
-		return nil, false
+// ParseBase fills h from the base transport header alone, if packet is long enough for one.
+func (h *Header) ParseBase(packet []byte) bool {
+	if len(packet) < bthSize || packet[1]&versionMask != 0 {
+		return false
 	}
 	*h = Header{
 		Opcode: Opcode(packet[0]), Solicited: packet[1]&solicitedBit != 0, AckRequest: packet[8]&ackRequestBit != 0,
 		PKey: be.Uint16(packet[2:]), DestQP: device.QPNum(be.Uint32(packet[4:]) & mask24), PSN: PSN(be.Uint32(packet[8:]) & mask24),
+	}
+	return true
+}
+
+// Parse fills h from packet, and reports whether that is well formed. It does not
+// check the CRC. Of an opcode that it does not know, it reads the base header alone.
+func (h *Header) Parse(packet []byte) (payload []byte, ok bool) {
+	if len(packet) > MaxPacket || len(packet)%4 != 0 || !h.ParseBase(packet) {
+		return nil, false
 	}
 	format := formats[h.Opcode]
 	start, end := int(format.size), len(packet)-crcSize-int(packet[1]>>padShift&3)
