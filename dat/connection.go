@@ -47,7 +47,7 @@ type TransportOptions struct {
 	// [Broken] when it has gone. On iWARP a peer counts as gone when nothing
 	// completes for a whole interval, so allow for the longest transfer, and keep
 	// receives posted on both sides: a message that lacks one holds up the probe.
-	// A probe can break a peer on Linux's siw that is busy with RDMA writes or reads.
+	// A probe can break some iWARP peers while they are busy with RDMA writes or reads.
 	Keepalive time.Duration
 	// TolerateStalls has the peer count as alive for as long as its machine answers,
 	// even if its process is paused or slow, as TCP does. It matters on the embedded
@@ -61,8 +61,8 @@ type Redirect struct {
 	// what the peer asked for.
 	Addr      netip.Addr
 	Qualifier Qualifier
-	// Path matters on InfiniBand only. A peer whose device cannot honour one of
-	// its fields ends the attempt, and names the field.
+	// Path is for InfiniBand and the embedded RoCE device. A peer whose device
+	// cannot honour one of its fields ends the attempt, and names the field.
 	Path Path
 }
 
