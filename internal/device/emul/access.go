@@ -67,7 +67,7 @@ func (q *QP) HoldRemote(key device.Key, addr uint64, n int, need device.Access) 
 	if need != device.AccessRemoteRead {
 		q.poller.writes.note()
 	}
-	return Span{Bytes: memory, grant: g, oneSided: true}, NoViolation
+	return Span{Bytes: memory, grant: g, origin: fromPeer()}, NoViolation
 }
 
 // Atomic replaces the word at addr for the peer, and returns what it held. It may call
@@ -102,9 +102,19 @@ type Buffer struct {
 
 // localKeys checks the SGEs of one kind of work request.
 type localKeys struct {
-	keyCache
 	pd   *domain
 	need device.Access
+	last *grant // of the last key that passed, which is nearly always the next too
+}
+
+// lookUp returns the region that key names, if it gives the access.
+func (k *localKeys) lookUp(key device.Key) *grant {
+	g := k.pd.dev.keys.find(key)
+	if g == nil || g.window != nil || g.pd != k.pd || g.access&k.need != k.need {
+		return nil
+	}
+	k.last = g
+	return g
 }
 
 // Hold holds the bytes at offset, up to limit or the end of their SGE. If the SGE does
@@ -116,11 +126,15 @@ func (b Buffer) Hold(offset, limit int) Span {
 		sges = sges[1:]
 	}
 	sge := sges[0]
-	g := k.find(k.pd, sge.LKey)
-	if g == nil || g.window != nil || g.pd != k.pd || g.access&k.need != k.need || !g.covers(sge.Addr, uint64(sge.Length)) {
+	g := k.last
+	if g == nil || g.key != sge.LKey || !g.valid() {
+		g = k.lookUp(sge.LKey)
+	}
+	if g == nil || !g.covers(sge.Addr, uint64(sge.Length)) || !g.enter() {
 		return Span{}
 	}
-	return Span{Bytes: g.hold(sge.Addr+uint64(offset), min(limit, int(sge.Length)-offset)), grant: g}
+	n := min(limit, int(sge.Length)-offset)
+	return Span{Bytes: g.region.buf[sge.Addr-g.addr+uint64(offset):][:n:n], grant: g}
 }
 
 // CopyIn stores src at offset.

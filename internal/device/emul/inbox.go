@@ -1,6 +1,7 @@
 package emul
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"github.com/udapl/udapl/internal/device"
@@ -30,7 +31,8 @@ func (in *Inbox) init(q *QP, queue *recvQueue) {
 
 func (in *Inbox) fill(id device.WRID, sges []device.SGE) {
 	in.id, in.taken = id, true
-	in.sges = append(in.sges[:0], sges...)
+	in.sges = slices.Grow(in.sges[:0], len(sges))[:len(sges)]
+	copySGEs(in.sges, sges)
 	in.size = int(min(totalLength(sges), MaxMessage))
 }
 

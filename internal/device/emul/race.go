@@ -7,6 +7,12 @@ import "sync"
 // RaceDetector says whether the race detector is on.
 const RaceDetector = true
 
+// origin says whether an access is a peer's one-sided operation.
+type origin bool
+
+func fromPeer() origin        { return true }
+func (o origin) isPeer() bool { return bool(o) }
+
 // copyUnseen avoids the built-in copy, which reports to the detector even from here.
 //
 //go:norace

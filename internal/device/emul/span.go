@@ -18,9 +18,9 @@ var ErrPageFault = fmt.Errorf("a page of registered memory is unmapped, read-onl
 // Any page of it may fault. So only its methods, [Copy], code under [Guard] and system
 // calls may touch Bytes.
 type Span struct {
-	Bytes    []byte
-	grant    *grant
-	oneSided bool
+	origin origin
+	Bytes  []byte
+	grant  *grant
 }
 
 // Release ends the hold.
@@ -32,7 +32,7 @@ func (s Span) CopyIn(src []byte) (ok bool) {
 	if s.grant.region.polled {
 		ok = Guard(func() { copyInOrder(s.Bytes, src) })
 	} else {
-		ok = guardedCopy(s.Bytes, src, s.oneSided)
+		ok = guardedCopy(s.Bytes, src, s.origin)
 	}
 	s.grant.release()
 	return ok
@@ -63,19 +63,26 @@ func storeBarrier() { new(atomic.Uint32).Add(1) }
 // CopyOut copies the span to dst, which is at least as long, and releases it. It
 // reports whether every page could be read.
 func (s Span) CopyOut(dst []byte) bool {
-	ok := guardedCopy(dst, s.Bytes, s.oneSided)
+	ok := guardedCopy(dst, s.Bytes, s.origin)
 	s.grant.release()
 	return ok
 }
 
 // Copy is the built-in copy for slices that may be a [Span]'s. It reports whether no
 // page faulted. The race detector does not see it.
-func Copy(dst, src []byte) bool { return guardedCopy(dst, src, true) }
+func Copy(dst, src []byte) bool { return guardedCopy(dst, src, fromPeer()) }
 
 // guardedCopy hides a one-sided copy from the race detector, as an adapter's would be.
-func guardedCopy(dst, src []byte, oneSided bool) (ok bool) {
-	defer endGuard(debug.SetPanicOnFault(true))
-	if oneSided {
+// It is Guard written out, which saves each small message two calls.
+func guardedCopy(dst, src []byte, from origin) (ok bool) {
+	before := debug.SetPanicOnFault(true)
+	defer func() {
+		debug.SetPanicOnFault(before)
+		if !ok {
+			expectFault(recover())
+		}
+	}()
+	if from.isPeer() {
 		copyUnseen(dst, src)
 	} else {
 		copy(dst, src)
@@ -85,18 +92,19 @@ func guardedCopy(dst, src []byte, oneSided bool) (ok bool) {
 
 // Guard calls touch, and reports whether it finished without a page fault.
 func Guard(touch func()) (ok bool) {
-	defer endGuard(debug.SetPanicOnFault(true))
+	before := debug.SetPanicOnFault(true)
+	defer func() {
+		debug.SetPanicOnFault(before)
+		if !ok {
+			expectFault(recover())
+		}
+	}()
 	touch()
 	return true
 }
 
-// endGuard is deferred. It recovers from a page fault, and from nothing else.
-func endGuard(before bool) {
-	debug.SetPanicOnFault(before)
-	cause := recover()
-	if cause == nil {
-		return
-	}
+// expectFault panics again, unless a page fault was the cause.
+func expectFault(cause any) {
 	if _, isFault := cause.(interface{ Addr() uintptr }); !isFault {
 		panic(cause)
 	}

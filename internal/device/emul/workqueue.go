@@ -40,7 +40,7 @@ func (w *workQueue[T]) add(sges []device.SGE) *T {
 	}
 	i := w.tail
 	w.tail++
-	copy(w.list(i, len(sges)), sges)
+	copySGEs(w.list(i, len(sges)), sges)
 	return w.at(i)
 }
 
@@ -50,6 +50,14 @@ func (w *workQueue[T]) enlarge() {
 	w.sges = make([]device.SGE, len(w.items)*w.maxSGE)
 	for i := w.head; i != w.tail; i++ {
 		copy(w.list(i, w.maxSGE), old.list(i, w.maxSGE))
+	}
+}
+
+// copySGEs is faster than the built-in copy for the usual one or two.
+func copySGEs(dst, src []device.SGE) {
+	dst = dst[:len(src)]
+	for i := 0; i < len(src); i++ {
+		dst[i] = src[i]
 	}
 }
 

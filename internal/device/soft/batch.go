@@ -123,7 +123,9 @@ func (b *batch) add(payload emul.Span, request uint64, mustCopy bool) bool {
 
 // end closes a frame whose payload had n bytes.
 func (b *batch) end(n int) {
-	b.copied = append(b.copied, "\x00\x00\x00"[:wire.Padding(n)]...)
+	for range wire.Padding(n) {
+		b.copied = append(b.copied, 0)
+	}
 	if b.crc {
 		b.sum = wire.Sum(b.sum, b.copied[b.start:])
 	}

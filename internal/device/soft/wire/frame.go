@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"slices"
 )
 
 // A frame (MPA's FPDU) is a two-byte length, a DDP header that holds RDMAP's
@@ -102,16 +103,21 @@ func (h *Header) Size() int {
 
 // Append adds h's encoding to b.
 func (h *Header) Append(b []byte) []byte {
-	tagged := h.Opcode.Tagged()
-	b = binary.BigEndian.AppendUint16(b, uint16(h.Size()-LengthSize+h.Length))
-	b = append(b, bit[byte](tagged, flagTagged)|bit[byte](h.Last, flagLast)|version, version<<6|byte(h.Opcode))
-	b = binary.BigEndian.AppendUint32(b, h.STag)
-	if tagged {
-		return binary.BigEndian.AppendUint64(b, h.Offset)
+	start, size := len(b), h.Size()
+	b = slices.Grow(b, UntaggedSize)
+	to := (*[UntaggedSize]byte)(b[start : start+UntaggedSize])
+	binary.BigEndian.PutUint16(to[0:], uint16(size-LengthSize+h.Length))
+	to[2] = bit[byte](size == TaggedSize, flagTagged) | bit[byte](h.Last, flagLast) | version
+	to[3] = version<<6 | byte(h.Opcode)
+	binary.BigEndian.PutUint32(to[4:], h.STag)
+	if size == TaggedSize {
+		binary.BigEndian.PutUint64(to[8:], h.Offset)
+	} else {
+		binary.BigEndian.PutUint32(to[8:], uint32(h.Opcode.Queue()))
+		binary.BigEndian.PutUint32(to[12:], h.MSN)
+		binary.BigEndian.PutUint32(to[16:], uint32(h.Offset))
 	}
-	b = binary.BigEndian.AppendUint32(b, uint32(h.Opcode.Queue()))
-	b = binary.BigEndian.AppendUint32(b, h.MSN)
-	return binary.BigEndian.AppendUint32(b, uint32(h.Offset))
+	return b[:start+size]
 }
 
 // Parse decodes the start of b, and returns the header's size or what is wrong
