@@ -61,6 +61,18 @@ func TestClientsGetTheirFigures(t *testing.T) {
 	assert.Contains(t, r.Error, "is dapltest -T S running")
 }
 
+func TestFlagsShowTheLibrarysView(t *testing.T) {
+	onHost(t)
+	s := startServer(t, testenv.Soft, "--counters", "--dump", "--trace")
+	status, _, client := run(t, strings.Fields("-T T -i 7 --counters --dump --trace"+s.client+"client RW 10"+pingPong)...)
+	require.Equal(t, cli.ExitOK, status, client)
+	s.quit(t)
+	assert.Contains(t, client, " Writes.Ops=7 Writes.Bytes=70 ")
+	for _, text := range []string{client, s.Stderr()} {
+		assert.Regexp(t, `(?s)msg=connection .*Counters of adapter .*Counters of endpoint .*\nadapter "soft`, text)
+	}
+}
+
 func TestRegressAgainstAServer(t *testing.T) {
 	onHost(t)
 	s := startServer(t, testenv.Soft)

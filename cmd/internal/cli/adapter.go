@@ -22,8 +22,8 @@ const embeddedVendor = "udapl"
 
 // OpenAdapter opens the adapter called name, or the default if that is empty.
 // Print [DescribeAdapter] after it: a tool always says which it got.
-func OpenAdapter(name string) (*ia.IA, error) {
-	adapter, err := ia.Open(cmp.Or(name, DefaultAdapter), ia.Config{})
+func OpenAdapter(name string, observer Observer) (*ia.IA, error) {
+	adapter, err := ia.Open(cmp.Or(name, DefaultAdapter), ia.Config{Logger: observer.logger()})
 	if errors.Is(err, dat.ErrProviderNotFound) {
 		return nil, fmt.Errorf("%w (dtest --list shows the adapters)", err)
 	}

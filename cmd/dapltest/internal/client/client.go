@@ -90,17 +90,14 @@ func (c *Client) run(ctx context.Context, command wire.Command, prepare func(*li
 	}
 	conn, err := c.ask(control, command)
 	if err != nil {
+		control.Show()
 		return err
 	}
-	if err = errors.Join(run(link.Target{Addr: c.Server.Addr, First: c.Welcome.First}), test.Close()); err != nil {
-		if c.Welcome.Extended() {
-			defer time.AfterFunc(explanationTime, control.Interrupt).Stop()
-			verdict, lost := receiveVerdict(conn)
-			if lost == nil && verdict.Outcome != wire.Passed {
-				err = fmt.Errorf("%w; the server reports %q", err, verdict.Reason)
-			}
-		}
-		return err
+	err = run(link.Target{Addr: c.Server.Addr, First: c.Welcome.First})
+	test.Show()
+	err = errors.Join(err, test.Close())
+	if err != nil {
+		return c.withServersAccount(err, control, conn)
 	}
 	if c.Welcome.Extended() {
 		verdict, err := receiveVerdict(conn)
@@ -112,6 +109,20 @@ func (c *Client) run(ctx context.Context, command wire.Command, prepare func(*li
 		}
 	}
 	return conn.Group.Hangup()
+}
+
+// withServersAccount adds to a test's failure what a Go server has to say about it.
+func (c *Client) withServersAccount(failure error, control *link.Session, conn *link.Conn) error {
+	if !c.Welcome.Extended() {
+		return failure
+	}
+	timer := time.AfterFunc(explanationTime, control.Interrupt)
+	defer timer.Stop()
+	verdict, err := receiveVerdict(conn)
+	if err != nil || verdict.Outcome == wire.Passed {
+		return failure
+	}
+	return fmt.Errorf("%w; the server reports %q", failure, verdict.Reason)
 }
 
 // ask opens the control connection, sends command and takes the server's welcome.

@@ -31,6 +31,7 @@ const (
 type Line struct {
 	Test Test
 	cli.Common
+	Observer  cli.Observer
 	Adapter   string
 	Host      string
 	Qualifier dat.Qualifier
@@ -176,6 +177,9 @@ func (p *parser) operands(parse func([]string) ([]string, error)) ([]string, err
 	})
 	p.flags.Bool(&p.Debug, 'd', "", "also print the adapter's attributes and the command")
 	p.flags.Common(&p.Common)
+	if p.Test != Limit && p.Test != Functional {
+		p.flags.Observer(&p.Observer)
+	}
 	return parse(p.args)
 }
 

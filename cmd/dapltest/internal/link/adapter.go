@@ -16,16 +16,17 @@ import (
 type Opener struct {
 	Name string
 	// Timeout bounds each connect and each wait.
-	Timeout time.Duration
+	Timeout  time.Duration
+	Observer cli.Observer
 }
 
 // Open opens the adapter.
 func (o Opener) Open() (*Adapter, error) {
-	adapter, err := cli.OpenAdapter(o.Name)
+	adapter, err := cli.OpenAdapter(o.Name, o.Observer)
 	if err != nil {
 		return nil, err
 	}
-	return &Adapter{adapter, adapter.Attributes(), o.Timeout}, nil
+	return &Adapter{adapter, adapter.Attributes(), o.Timeout, o.Observer}, nil
 }
 
 // Private returns the opener for a test that needs no other process. It names the
@@ -45,8 +46,9 @@ func (o Opener) Private() (Opener, error) {
 // Adapter is an open adapter, and what every test needs to know about it.
 type Adapter struct {
 	*ia.IA
-	Attr    ia.Attributes
-	Timeout time.Duration
+	Attr     ia.Attributes
+	Timeout  time.Duration
+	observer cli.Observer
 }
 
 // IsIWARP reports whether the adapter speaks iWARP.

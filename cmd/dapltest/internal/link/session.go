@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/ep"
 )
 
 // Target is where a client's connections go: the nth to qualifier First+n.
@@ -66,6 +67,15 @@ func (s *Session) Parallel(n int, work func(index int) error) error {
 	}
 	running.Wait()
 	return context.Cause(s.ctx)
+}
+
+// Show prints what --counters and --dump ask for.
+func (s *Session) Show() {
+	var endpoints []*ep.EP
+	for _, conn := range s.conns {
+		endpoints = append(endpoints, conn.EP)
+	}
+	s.Adapter.observer.Show(s.Adapter.IA, endpoints...)
 }
 
 // Close frees everything, and ends abruptly what is still connected.

@@ -122,6 +122,7 @@ func (v *clientConn) attempt(ctx context.Context, command wire.Command) (began b
 	defer v.budget.give(job.cost)
 	session := link.NewSession(ctx, v.adapter)
 	defer v.free(session)
+	defer session.Show()
 
 	serve, err := job.prepare(session)
 	if err != nil {

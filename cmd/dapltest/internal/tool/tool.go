@@ -51,7 +51,8 @@ func Run(ctx context.Context, console *cli.Console, args []string) error {
 	if err != nil {
 		return err
 	}
-	r := &run{Line: line, console: console, opener: link.Opener{Name: line.Adapter, Timeout: line.Timeout}, report: report{Test: line.Test}}
+	opener := link.Opener{Name: line.Adapter, Timeout: line.Timeout, Observer: line.Observer}
+	r := &run{Line: line, console: console, opener: opener, report: report{Test: line.Test}}
 	err = r.test(ctx)
 	if !line.JSON {
 		return err

@@ -36,6 +36,7 @@ func runClient(ctx context.Context, e *end) (err error) {
 
 	l, err := c.connect(ctx, deadline)
 	if err != nil {
+		c.observer.Show(c.adapter)
 		failure, isEvent := errors.AsType[*cli.EventError](err)
 		switch {
 		case isEvent && failure.Event.Number == dat.PeerRejected:
@@ -52,6 +53,7 @@ func runClient(ctx context.Context, e *end) (err error) {
 	if l.mode() == modeConnections {
 		return c.measureConnections(ctx, l)
 	}
+	defer c.observer.Show(c.adapter, l.endpoint)
 	return l.transfer(ctx)
 }
 

@@ -35,6 +35,7 @@ func (p *pool) close() error { return closeAll(*p) }
 func (c *client) measureConnections(ctx context.Context, l *link) (err error) {
 	var endpoints pool
 	defer func() { err = firstError(err, endpoints.close()) }()
+	defer c.observer.Show(c.adapter)
 	if err := endpoints.grow(c.end, l.waiter.EVD, l.connections-1); err != nil {
 		return err
 	}
@@ -92,6 +93,7 @@ func (c *client) inBatches(ctx context.Context, waiter *cli.Waiter, name testNam
 func (s *server) serveConnections(ctx context.Context, first connectRequest) (err error) {
 	var endpoints pool
 	defer func() { err = firstError(err, endpoints.close()) }()
+	defer s.observer.Show(s.adapter)
 	total := first.plan.connections
 	if err := endpoints.grow(s.end, s.requests.EVD, total); err != nil {
 		return err

@@ -26,7 +26,7 @@ func withEnd(console *cli.Console, o *options, role role, run func(*end) error) 
 	r = &report{Role: role}
 	e := &end{options: o, console: console, role: role, report: r}
 	stop := r.timeCall("open adapter")
-	adapter, err := cli.OpenAdapter(o.adapterName)
+	adapter, err := cli.OpenAdapter(o.adapterName, o.observer)
 	stop()
 	if err != nil {
 		return r, err

@@ -26,7 +26,8 @@ const (
 
 type options struct {
 	cli.Common
-	own terms // the flags that concern the peer too
+	observer cli.Observer
+	own      terms // the flags that concern the peer too
 
 	list, self  bool
 	host        string // empty for a server
@@ -85,6 +86,7 @@ func parseOptions(console *cli.Console, args []string) (*options, error) {
 	f.Int(&o.port, 0, "port", "PORT", "TCP port at which the client finds the server (default 15828; 0 for any)", 0, math.MaxUint16)
 	f.Int(&o.qualifier, 0, "qualifier", "PORT", "connection qualifier (default 45248; with another --port, any)", 1, math.MaxUint16)
 	f.Common(&o.Common)
+	f.Observer(&o.observer)
 
 	operands, err := f.Parse(args)
 	switch {

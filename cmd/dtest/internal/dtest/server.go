@@ -196,6 +196,7 @@ func (s *server) serve(ctx context.Context, v connectRequest) (err error) {
 		return err
 	}
 	defer func() { err = firstError(err, l.close()) }()
+	defer s.observer.Show(s.adapter, l.endpoint)
 	l.plan = v.plan
 	if err := s.accept(l.endpoint, v); err != nil {
 		return err

@@ -383,6 +383,21 @@ func TestSelfRunsOnEachEmbeddedDevice(t *testing.T) {
 	}
 }
 
+func TestFlagsShowTheLibrarysView(t *testing.T) {
+	shown := map[string]string{
+		"--counters": `Counters of adapter soft.* Outcomes.Established=1 .*\nCounters of endpoint .* Writes.Ops=10 Writes.Bytes=40960 .*\nCounters of its EVD: .*Events=`,
+		"--dump":     `adapter "soft:127.0.0.1", .* old`,
+		"--trace":    `msg=connection conn=\d+ input=`,
+	}
+	for flag := range shown {
+		d := start(t, "--self -b 4096 -B 10 --json %s", flag)
+		assert.True(t, d.exits(cli.ExitOK)[0].Passed)
+		for other, pattern := range shown {
+			assert.Equal(t, other == flag, regexp.MustCompile(pattern).MatchString(d.stderr.String()), "%s for %s:\n%s", other, flag, &d.stderr)
+		}
+	}
+}
+
 func TestALinkLocalHostNeedsItsZone(t *testing.T) {
 	r := start(t, "-P soft:127.0.0.1 -h fe80::1 --json").exits(cli.ExitFailure)[0]
 	assert.Equal(t, "fe80::1 is link-local and has no zone: add the interface that leads there, as in fe80::1%eth0", r.Error)
