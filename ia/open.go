@@ -37,7 +37,7 @@ type Config struct {
 	// Logger gets the adapter's log. By default there is none, unless DAPL_DBG_TYPE
 	// asks for one on standard error.
 	Logger *slog.Logger
-	// Soft matters only if the adapter is the embedded one.
+	// Soft matters only on "soft" and "shm".
 	Soft SoftConfig
 }
 

@@ -82,7 +82,7 @@ func (p *process) openHost(name string) (*host, error) {
 		return nil, err
 	}
 	h := &host{IA: adapter, kernel: !target.Embedded(), fail: p.fail}
-	if adapter.Attributes().Transport != ia.IWARP {
+	if h.kernel && adapter.Attributes().Transport != ia.IWARP {
 		h.transport = dat.TransportOptions{Retries: 7, AckTimeout: 500 * time.Millisecond, Keepalive: 500 * time.Millisecond}
 	}
 	h.zone, err = adapter.NewPZ()

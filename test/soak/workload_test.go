@@ -38,7 +38,7 @@ var errEnded = errors.New("the connection ended early")
 type host struct {
 	*ia.IA
 	zone *ia.PZ
-	// transport finds a killed peer, whose kernel may not speak for it, and outlasts a paused one.
+	// transport is patient with a slow guest, and yet finds a peer whose disconnect was lost.
 	transport dat.TransportOptions
 	// kernel is set for the kernel's devices, which are slow in a guest.
 	kernel bool
