@@ -24,7 +24,7 @@ func TestEventErrorNamesTheEventOnce(t *testing.T) {
 }
 
 func TestEachWaitGetsTheWholeTimeout(t *testing.T) {
-	adapter, err := OpenAdapter("soft:127.0.0.1")
+	adapter, err := OpenAdapter("soft:127.0.0.1", Observer{})
 	require.NoError(t, err)
 	defer adapter.Close()
 	assert.Equal(t, "Adapter soft:127.0.0.1: embedded iWARP over TCP, on 127.0.0.1", DescribeAdapter(adapter))
