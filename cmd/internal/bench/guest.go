@@ -27,6 +27,9 @@ func runInGuest(ctx context.Context, dir, self string, args []string) error {
 	if err := instant.Compile(ctx, disconnectClock, "-shared", "-fPIC", "-o", filepath.Join(dir, disconnectClockFile)); err != nil {
 		return err
 	}
+	if err := buildProvider(ctx, dir, guestOut); err != nil {
+		return err
+	}
 	cmd := attended(ctx, "test/guest/run", append([]string{self, "--scratch", guestOut}, args...)...)
 	// Each trial has a time limit, so the guest needs none.
 	cmd.Env = append(cmd.Environ(), "GUEST_OUT="+dir, "GUEST_SECONDS=0")
@@ -76,6 +79,7 @@ func guestRows() (rows []row) {
 		setUps := s.newRow("guest/"+d.name+"/set-ups", "Their set-up alone", setUpRate, cycles.ours...)
 		dtestcm := fixed("C dtestcm", d.dtestcm())
 		rows = append(rows, cycles.against("c", atLeast(1), dtestcm), setUps.against("c", noTarget, dtestcm))
+		rows = append(rows, guestProviderRows(d, s)...)
 	}
 	return rows
 }

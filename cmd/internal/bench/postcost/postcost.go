@@ -80,10 +80,11 @@ func (p *Programs) Round(ctx context.Context, batch int) (result Result, err err
 	return result, err
 }
 
-func (p *Programs) run(ctx context.Context, name string, batch int) (nanoseconds, allocations float64, err error) {
+func (p *Programs) run(ctx context.Context, name string, batch int, variables ...string) (nanoseconds, allocations float64, err error) {
 	batches := postsPerLap / batch
 	loop := exec.CommandContext(ctx, p.path(name), strconv.Itoa(batch), strconv.Itoa(laps), strconv.Itoa(batches))
 	loop.Env = append(os.Environ(), "LD_LIBRARY_PATH="+p.folder, "DAT_OVERRIDE="+p.path("dat.conf"))
+	loop.Env = append(loop.Env, variables...)
 	var out, complaints bytes.Buffer
 	loop.Stdout, loop.Stderr = &out, &complaints
 	if err := loop.Run(); err != nil {
