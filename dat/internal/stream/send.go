@@ -181,7 +181,11 @@ func (s *Stream) compose(i int, b []byte) (copied int, ok bool) {
 func (s *Stream) completionFlags(buffer *pool.Buffer) dat.CompletionFlags {
 	s.unsignalled++
 	s.unsignalledBytes += len(buffer.Bytes)
-	if s.unsignalled < signalMessages && s.unsignalledBytes < signalBytes && buffer != s.reserve && !s.flow.finished {
+	due := s.unsignalled >= signalMessages || s.unsignalledBytes >= signalBytes
+	// The kernel's soft iWARP lends TCP the pages of a long unsignalled send, which must
+	// then not change for longer than any completion tells.
+	mayBeLent := buffer.Class > pool.Size1K && s.conn.Engine.IWARP() && !s.conn.Engine.Embedded()
+	if !due && !mayBeLent && buffer != s.reserve && !s.flow.finished {
 		return dat.CompletionSuppress
 	}
 	s.unsignalled, s.unsignalledBytes = 0, 0
