@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -109,7 +110,8 @@ func (e *endpoint) noteReceive(event dat.Event) error {
 
 // endedEarly returns errEnded with what the final event says.
 func (e *endpoint) endedEarly() error {
-	return fmt.Errorf("%w: %v (%v), with %d of %d requests done", errEnded, e.final.Number, e.final.Err, e.succeeded, e.posted)
+	cause := cmp.Or(e.final.Err, errors.New(e.final.Number.String()))
+	return fmt.Errorf("%w, with %d of %d requests done: %w", errEnded, e.succeeded, e.posted, cause)
 }
 
 // checkCleanEnd checks the final event of a connection that one side ended gracefully.

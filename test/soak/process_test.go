@@ -18,6 +18,7 @@ import (
 	"github.com/udapl/udapl/ia"
 	"github.com/udapl/udapl/internal/registry"
 	"github.com/udapl/udapl/internal/testenv"
+	"github.com/udapl/udapl/provider/openibcma"
 )
 
 // visitorsEach is how many clients of each workload visit one process at once.
@@ -76,8 +77,12 @@ func (p *process) openHost(name string) (*host, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A loaded machine can starve a receiver for longer than the default allows.
-	adapter, err := ia.Open(name, ia.Config{Soft: ia.SoftConfig{ReceiveWait: testenv.Patience}})
+	adapter, err := ia.Open(name, ia.Config{
+		// A killed peer on RoCE answers no disconnect, and each round would wait for that.
+		Provider: openibcma.New(openibcma.Config{DisconnectTimeout: time.Second}),
+		// A loaded machine can starve a receiver for longer than the default allows.
+		Soft: ia.SoftConfig{ReceiveWait: testenv.Patience},
+	})
 	if err != nil {
 		return nil, err
 	}
