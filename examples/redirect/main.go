@@ -43,7 +43,7 @@ func run(name string) error {
 	}
 	defer adapter.Close() // ends everything that is made from it
 
-	client, err := newSide(adapter, []byte("hello"))
+	client, err := newSide(adapter, []byte("hello through the back door"))
 	if err != nil {
 		return err
 	}

@@ -23,6 +23,9 @@ type host struct {
 }
 
 func (s Spec) openAdapter() (*ia.IA, error) {
+	if s.RoCE {
+		return s.openRoCE()
+	}
 	return ia.Open("soft:"+loopback.String(), ia.Config{Soft: ia.SoftConfig{NoCRC: s.NoCRC}})
 }
 

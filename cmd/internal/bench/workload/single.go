@@ -96,7 +96,11 @@ func (h host) connect(events *source, port uint16) (client, error) {
 	if err != nil {
 		return client{}, err
 	}
-	return client{h, events, endpoint}, endpoint.Connect(loopback, dat.Qualifier(port), ep.ConnectOptions{})
+	server := loopback
+	if h.adapter.Attributes().Transport == ia.RoCE {
+		server = roceAddr(true)
+	}
+	return client{h, events, endpoint}, endpoint.Connect(server, dat.Qualifier(port), ep.ConnectOptions{})
 }
 
 // endpoint makes one with a receive posted.

@@ -23,6 +23,8 @@ const (
 	ConnStream   Kind = "conn-stream"    // one-way writes to a net.Conn
 	Scale        Kind = "scale"          // PingPong in turn on each of Connections, Depth in flight
 	Parallel     Kind = "parallel"       // a goroutine for each of Connections; has no server
+	UDPPingPong  Kind = "udp-ping-pong"  // PingPong on a bare UDP socket
+	UDPStream    Kind = "udp-stream"     // one-way batches of RoCE's packet size
 )
 
 // Spec describes a workload. Each kind reads the fields that apply to it.
@@ -39,6 +41,10 @@ type Spec struct {
 	NoCRC       bool
 	Datnet      bool // rather than TCP
 	Window      int  // datnet's
+	RoCE        bool // rather than soft
+	Lossy       bool // RoCE loses 1% of its packets
+
+	serving bool
 }
 
 // Metric names a figure that a run gives.
@@ -68,7 +74,10 @@ func (s Spec) HasServer() bool { return s.Kind != Parallel }
 // Serve is the passive end. It calls ready once it listens, and returns when
 // the client has gone.
 func (s Spec) Serve(ctx context.Context, ready func(port uint16)) (Sample, error) {
+	s.serving = true
 	switch s.Kind {
+	case UDPPingPong, UDPStream:
+		return s.serveUDP(ctx, ready)
 	case PingPong, Stream:
 		return s.serveOne(ctx, ready)
 	case ConnPingPong, ConnStream:
@@ -82,6 +91,8 @@ func (s Spec) Serve(ctx context.Context, ready func(port uint16)) (Sample, error
 // Drive is the active end, which keeps the time.
 func (s Spec) Drive(ctx context.Context, port uint16) (Sample, error) {
 	switch s.Kind {
+	case UDPPingPong, UDPStream:
+		return s.driveUDP(ctx, port)
 	case PingPong, Stream:
 		return s.driveOne(ctx, port)
 	case ConnPingPong, ConnStream:

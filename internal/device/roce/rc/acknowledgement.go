@@ -73,6 +73,9 @@ func (q *requester) advance(end sequence) {
 	if q.slowedTo.before(end) {
 		q.slowedTo = end // It would otherwise wrap.
 	}
+	if q.requested.before(end) {
+		q.requested = end
+	}
 	if q.timing && q.timed.before(end) {
 		q.timing = false
 		q.roundTrip.sample(max(emul.Now()-q.timedAt, 1))
@@ -123,10 +126,6 @@ func (q *requester) placeResponse(h *wire.Header, payload []byte) {
 
 // refused fails the request that a fatal NAK names.
 func (q *requester) refused(at sequence, syndrome wire.Syndrome) {
-	culprit := q.sends.Head()
-	for !at.before(endOf(q.sends.At(culprit))) {
-		culprit++
-	}
 	status, what := device.StatusRemoteOperation, "a failure of its own"
 	switch syndrome {
 	case wire.NAKRemoteAccess:
@@ -134,11 +133,11 @@ func (q *requester) refused(at sequence, syndrome wire.Syndrome) {
 	case wire.NAKInvalidRequest:
 		status, what = device.StatusRemoteInvalid, "an invalid request, such as a message longer than its receive"
 	}
-	q.fail(culprit, status, fmt.Errorf("the peer ended the connection, reporting %s: %w", what, syscall.ECONNABORTED))
+	q.fail(q.holderOf(at), status, fmt.Errorf("the peer ended the connection, reporting %s: %w", what, syscall.ECONNABORTED))
 }
 
 func (q *requester) goBack() {
-	q.next, q.current, q.timing = q.unacked, q.sends.Head(), false
+	q.next, q.current, q.requested, q.timing = q.unacked, q.sends.Head(), q.unacked, false
 }
 
 func (q *requester) recoverLoss() {
@@ -190,6 +189,11 @@ func (q *requester) startAckTimer() {
 // timeOut adds up its own waits and does not read the clock, so that a process that
 // was stopped does not blame its peer.
 func (q *requester) timeOut() {
+	if q.requested == q.unacked && q.next != q.unacked {
+		q.solicitACK() // The peer owes nothing yet.
+		q.c.transmit()
+		return
+	}
 	q.silence += q.waited
 	if q.silence >= q.patience() {
 		q.fail(q.sends.Head(), device.StatusRetryExceeded,

@@ -204,3 +204,20 @@ func TestAnACKNeverNamesARead(t *testing.T) {
 		assert.Equal(t, write.PSN, b.lastSent().PSN)
 	})
 }
+
+func TestAnUnsignalledRequestAsksForItsACKLate(t *testing.T) {
+	simulate(t, testConfig(), func(t *testing.T, a, b *end) {
+		a.postUnsignalled(device.SendWR{Opcode: device.OpWrite}, nil)
+		run(firstTimeout / 2)
+		assert.Zero(t, b.count(wire.Acknowledge))
+		run(firstTimeout)
+		assert.EqualValues(t, 1, a.Delivered())
+		assert.Zero(t, a.Counts().Retransmissions.Value)
+		assert.GreaterOrEqual(t, a.requester.window.size, initialWindow)
+
+		a.postUnsignalled(device.SendWR{Opcode: device.OpWrite}, nil)
+		must(a.queue.PostBind(device.BindWR{Window: must(a.pd.AllocWindow(device.WindowType1)), Flags: device.SendSignaled}))
+		run(3 * latency)
+		a.completes(ok)
+	})
+}

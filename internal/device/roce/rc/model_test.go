@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"flag"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -91,6 +92,7 @@ type flow struct {
 
 	posted    int
 	completed int
+	signalled []bool
 	checks    map[device.WRID]func() // run at a request's completion
 	messages  []message              // that take a receive
 	inboxes   []memory               // posted for them
@@ -130,11 +132,13 @@ func (f *flow) step() {
 		}
 	}
 	for _, got := range drain(f.from.sendCQ) {
-		require.Equal(t, device.Completion{ID: device.WRID(f.completed), QP: f.from.queue.Num()}, got, "seed %d", f.seed)
-		if check := f.checks[got.ID]; check != nil {
-			check()
+		next := f.completed + slices.Index(f.signalled[f.completed:], true)
+		require.Equal(t, device.Completion{ID: device.WRID(next), QP: f.from.queue.Num()}, got, "seed %d", f.seed)
+		for ; f.completed <= next; f.completed++ {
+			if check := f.checks[device.WRID(f.completed)]; check != nil {
+				check()
+			}
 		}
-		f.completed++
 	}
 	for _, got := range drain(f.to.recvCQ) {
 		m := f.messages[f.received]
@@ -186,7 +190,12 @@ func (f *flow) post() {
 	if f.random.IntN(10) == 0 {
 		wr.Flags = device.SendFence
 	}
-	f.from.post(wr, sges)
+	f.signalled = append(f.signalled, f.posted == flowRequests || f.posted%(depth/2) == 0 || f.random.IntN(2) == 0)
+	if f.signalled[id] {
+		f.from.post(wr, sges)
+	} else {
+		f.from.postUnsignalled(wr, sges)
+	}
 }
 
 func (f *flow) check() {

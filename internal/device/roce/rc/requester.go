@@ -39,9 +39,10 @@ type requester struct {
 	numbered uint64 // the first that has no sequence numbers yet
 
 	// awaited holds the read and atomic requests whose responses are not all in.
-	awaited      emul.FIFO[awaited]
-	responseGap  gap
-	sinceRequest int // packets since one asked for an ACK
+	awaited     emul.FIFO[awaited]
+	responseGap gap
+	// requested is the end of the packets for which an ACK has been asked.
+	requested sequence
 
 	window   window
 	slowedTo sequence // a congestion notice is about older packets, until this is acknowledged
@@ -69,7 +70,7 @@ func (q *requester) init(c *Conn) {
 
 func (q *requester) start(psn wire.PSN) {
 	first := sequence(psn)
-	q.unacked, q.next, q.unsent, q.slowedTo = first, first, first, first
+	q.unacked, q.next, q.unsent, q.slowedTo, q.requested = first, first, first, first, first
 }
 
 func (q *requester) stop() {
@@ -110,6 +111,9 @@ func (q *requester) step() bool {
 	case q.next == endOf(r):
 		q.current++
 		if r.IsLocal() {
+			if r.Flags&device.SendSignaled != 0 {
+				q.solicitACK() // It completes only after those before it.
+			}
 			q.retire()
 		}
 		return true
@@ -118,7 +122,7 @@ func (q *requester) step() bool {
 	case r.AwaitsResponse():
 		return q.ask(r)
 	default:
-		return q.sendData(r)
+		return q.sendNext(r)
 	}
 }
 
@@ -145,6 +149,8 @@ func (q *requester) begin(r *emul.Request) bool {
 func (q *requester) failInTurn(status device.Status, cause error) bool {
 	if q.current == q.sends.Head() {
 		q.fail(q.current, status, localFailure(cause))
+	} else {
+		q.solicitACK()
 	}
 	return false
 }
@@ -176,29 +182,55 @@ func dataOpcode(op device.Opcode, first, last bool) wire.Opcode {
 	return byLast[0]
 }
 
-// sendData sends one packet of a send or a write.
-func (q *requester) sendData(r *emul.Request) bool {
-	mtu := q.c.config.MTU
-	offset := int(q.next-firstOf(r)) * mtu
-	last := q.next+1 == endOf(r)
-	h := wire.Header{
-		Opcode: dataOpcode(r.Opcode, offset == 0, last), PSN: q.next.psn(),
-		Solicited: last && r.Flags&device.SendSolicited != 0 && r.Opcode != device.OpWrite,
-		// ACKs must come often enough to keep the window open.
-		AckRequest: last || q.room() == 1 || q.sinceRequest >= q.window.size/4,
-		Addr:       r.RemoteAddr, RKey: r.RKey, Length: uint32(r.Length), Imm: r.Imm,
-	}
-	payload := q.c.reserve(&h, min(mtu, r.Length-offset))
-	if err := q.sends.Source(q.current).CopyOut(offset, payload); err != nil {
+// sendNext sends the next packet of a send or a write.
+func (q *requester) sendNext(r *emul.Request) bool {
+	ackRequest := q.needsACK(r, q.next+1 == endOf(r))
+	if err := q.sendData(q.current, q.next, ackRequest); err != nil {
 		return q.failInTurn(device.StatusLocalProtection, err)
 	}
-	q.c.link.Commit()
-	q.sinceRequest++
-	if h.AckRequest {
-		q.sinceRequest = 0
-	}
-	q.sent(q.next+1, h.AckRequest)
+	q.sent(q.next+1, ackRequest)
 	return true
+}
+
+func (q *requester) sendData(request uint64, at sequence, ackRequest bool) error {
+	r, mtu := q.sends.At(request), q.c.config.MTU
+	offset := int(at-firstOf(r)) * mtu
+	last := at+1 == endOf(r)
+	h := wire.Header{
+		Opcode: dataOpcode(r.Opcode, offset == 0, last), PSN: at.psn(), AckRequest: ackRequest,
+		Solicited: last && r.Flags&device.SendSolicited != 0 && r.Opcode != device.OpWrite,
+		Addr:      r.RemoteAddr, RKey: r.RKey, Length: uint32(r.Length), Imm: r.Imm,
+	}
+	payload := q.c.reserve(&h, min(mtu, r.Length-offset))
+	err := q.sends.Source(request).CopyOut(offset, payload)
+	if err == nil {
+		q.c.link.Commit()
+	}
+	return err
+}
+
+// needsACK reports whether the next packet should ask for an ACK: if a completion waits for
+// it, if it is being sent again, and often enough to keep the window open.
+func (q *requester) needsACK(r *emul.Request, last bool) bool {
+	awaited := r.Flags&device.SendSignaled != 0 || q.next != q.unsent
+	return last && awaited || q.room() == 1 || int(q.next-q.requested) >= q.window.size/4
+}
+
+// solicitACK asks for an ACK that no packet has asked for, by sending the latest again.
+func (q *requester) solicitACK() {
+	if q.requested.before(q.next) {
+		q.requested = q.next
+		_ = q.sendData(q.holderOf(q.next-1), q.next-1, true) // The next time-out meets any failure again.
+	}
+}
+
+// holderOf returns the request of a packet that is outstanding.
+func (q *requester) holderOf(at sequence) uint64 {
+	request := q.sends.Head()
+	for !at.before(endOf(q.sends.At(request))) {
+		request++
+	}
+	return request
 }
 
 var errNoReads = fmt.Errorf("the connection allows no RDMA reads or atomics from this side: %w", syscall.EINVAL)
@@ -243,4 +275,7 @@ func (q *requester) sent(end sequence, answered bool) {
 		}
 	}
 	q.next = end
+	if answered {
+		q.requested = end
+	}
 }

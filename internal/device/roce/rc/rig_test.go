@@ -214,7 +214,12 @@ func (m memory) at(op device.Opcode, offset int) device.SendWR {
 
 // post posts a signalled request.
 func (e *end) post(wr device.SendWR, sges []device.SGE) {
-	wr.NumSGE, wr.Flags = uint16(len(sges)), wr.Flags|device.SendSignaled
+	wr.Flags |= device.SendSignaled
+	e.postUnsignalled(wr, sges)
+}
+
+func (e *end) postUnsignalled(wr device.SendWR, sges []device.SGE) {
+	wr.NumSGE = uint16(len(sges))
 	must(e.queue.PostSend([]device.SendWR{wr}, sges))
 }
 

@@ -40,12 +40,15 @@ type inbox struct {
 	vectors   [datagramsPerCall]unix.Iovec
 	crc       wire.ICRC
 	packet    Packet
+	wasEmpty  bool // at the last read
 }
 
 type datagram struct {
+	_        [payloadAlignment]byte
 	bytes    [1 << 16]byte
 	from     unix.RawSockaddrInet6
 	controls [2]control // the segment size and the type of service
+	_        [8]byte
 }
 
 func (in *inbox) init() {
@@ -71,8 +74,13 @@ func (in *inbox) rearm(i int) {
 // anything came, and whether more may be waiting. The caller serialises it.
 func (s *Socket) Read(r Receiver) (some, more bool) {
 	in := &s.inbox
-	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVMMSG, uintptr(s.fd),
-		uintptr(unsafe.Pointer(&in.messages)), datagramsPerCall, 0, 0, 0)
+	// A reader that keeps up would only delay its one datagram by looking for a second.
+	most := uintptr(datagramsPerCall)
+	if in.wasEmpty {
+		most = 1
+	}
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVMMSG, uintptr(s.fd), uintptr(unsafe.Pointer(&in.messages)), most, 0, 0, 0)
+	in.wasEmpty = errno == unix.EAGAIN
 	if errno == unix.EAGAIN {
 		// Errors come last, so that what a peer sent before it went is read first.
 		if s.hasErrors.Load() {

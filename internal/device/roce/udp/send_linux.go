@@ -17,14 +17,18 @@ const (
 	maxBatchPackets = 64
 )
 
+// payloadAlignment puts the payloads of middle packets on multiples of 16, where copying is quickest.
+const payloadAlignment = 4
+
 // batch is packets that leave in one system call. All but the last are of one size.
 type batch struct {
+	_       [payloadAlignment]byte
+	bytes   [maxBatchBytes]byte
 	crc     wire.ICRC
 	packets int
 	segment int // the size of the first
 	used    int
 	next    int // the size of the one being written
-	bytes   [maxBatchBytes]byte
 }
 
 func (s *Socket) borrowBatch() *batch {

@@ -29,6 +29,11 @@ type Socket struct {
 
 	inbox inbox
 
+	// router is a second socket, which only asks for routes. It is opened with the
+	// first, so that it is in the same network namespace.
+	routing sync.Mutex
+	router  int
+
 	mu      sync.Mutex
 	batches []*batch // not in use
 }
@@ -41,6 +46,10 @@ func Open(addr netip.Addr) (*Socket, error) {
 		return nil, err
 	}
 	if s.fd, err = s.bound(wire.Port); err != nil {
+		return nil, err
+	}
+	if s.router, err = s.bound(0); err != nil {
+		_ = unix.Close(s.fd)
 		return nil, err
 	}
 	if err := s.setOptions(); err != nil {
@@ -122,17 +131,17 @@ func (s *Socket) setOptions() error {
 func (s *Socket) Descriptor() int { return s.fd }
 
 // Close frees the port. Nothing may use the socket meanwhile, or afterwards.
-func (s *Socket) Close() { _ = unix.Close(s.fd) }
+func (s *Socket) Close() {
+	_ = unix.Close(s.fd)
+	_ = unix.Close(s.router)
+}
 
 // PathMTU returns the size of the largest IP packet that the route to a peer takes.
 // It fails if there is no route, and sends nothing.
 func (s *Socket) PathMTU(to netip.Addr) (int, error) {
-	fd, err := s.bound(0)
-	if err != nil {
-		return 0, err
-	}
-	defer unix.Close(fd)
-	switch err := unix.Connect(fd, s.sockaddr(to, wire.Port)); err {
+	s.routing.Lock()
+	defer s.routing.Unlock()
+	switch err := unix.Connect(s.router, s.sockaddr(to, wire.Port)); err {
 	case nil:
 	case unix.EINVAL: // as from a loopback address to any other
 		return 0, unix.ENETUNREACH
@@ -143,6 +152,6 @@ func (s *Socket) PathMTU(to netip.Addr) (int, error) {
 	if to.Is4() {
 		level, name = unix.IPPROTO_IP, unix.IP_MTU
 	}
-	mtu, err := unix.GetsockoptInt(fd, level, name)
+	mtu, err := unix.GetsockoptInt(s.router, level, name)
 	return mtu, os.NewSyscallError("getsockopt", err)
 }

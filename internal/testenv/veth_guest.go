@@ -1,0 +1,116 @@
+//go:build guest && linux
+
+package testenv
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"runtime"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// Veth is a cable from the kernel's soft RoCE to the embedded RoCE device. The kernel
+// holds RoCE's UDP port throughout the first network namespace, so the embedded end
+// is in another.
+type Veth struct{ Kernel, Embedded Adapter }
+
+const vethNamespace = "roce"
+
+// TheVeth is what [NewVeth] makes. Its ends also have the addresses 2001:db8::1 and ::2.
+var TheVeth = Veth{
+	Kernel:   Adapter{Label: "rxe", Name: "ofa-v2-veth0", Addr: netip.MustParseAddr("203.0.113.1"), Interface: "veth0", Device: "rxe1"},
+	Embedded: Adapter{Label: "roce", Name: "roce:203.0.113.2", Addr: netip.MustParseAddr("203.0.113.2"), Interface: "veth1"},
+}
+
+// NewVeth makes the cable, until the test ends.
+func NewVeth(t testing.TB, mtu int) Veth {
+	t.Helper()
+	v := TheVeth
+	t.Cleanup(func() {
+		Run(t, "sh", "-ec", "sed -i /veth0/d /etc/dat.conf; rdma link delete rxe1; ip link delete veth0; ip netns delete "+vethNamespace)
+	})
+	Run(t, "sh", "-ec", fmt.Sprintf(`
+		ip netns add %[1]s
+		printf '%%s\n' 'link add veth0 mtu %[2]d type veth peer name veth1 mtu %[2]d netns %[1]s' \
+			'addr add %[3]v/24 dev veth0' 'addr add 2001:db8::1/64 dev veth0 nodad' 'link set veth0 up' | ip -batch -
+		printf '%%s\n' 'addr add %[4]v/24 dev veth1' 'addr add 2001:db8::2/64 dev veth1 nodad' 'link set veth1 up' \
+			'link set lo up' | ip -n %[1]s -batch -
+		rdma link add rxe1 type rxe netdev veth0
+		echo 'ofa-v2-veth0 u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "veth0 0" ""' >>/etc/dat.conf`,
+		vethNamespace, mtu, v.Kernel.Addr, v.Embedded.Addr))
+	return v
+}
+
+// Lossy is netem's words for 1% loss and 1% reordering.
+const Lossy = "loss 1% delay 1ms reorder 99%"
+
+// Impair has netem treat each packet, in both directions, until the test ends.
+func (v Veth) Impair(t testing.TB, netem string) {
+	t.Helper()
+	// netem would otherwise lose or keep a whole batch of segments.
+	add, remove := "ip link set dev X gso_max_segs 1; tc qdisc add dev X root netem "+netem, "tc qdisc del dev X root"
+	both := func(command string) {
+		v.AtKernel(t, func() { Run(t, "sh", "-ec", strings.ReplaceAll(command, "X", v.Kernel.Interface)) })
+		v.AtEmbedded(t, func() { Run(t, "sh", "-ec", strings.ReplaceAll(command, "X", v.Embedded.Interface)) })
+	}
+	both(add)
+	t.Cleanup(func() { both(remove) })
+}
+
+// AtEmbedded calls start so that the processes and sockets that it makes are at the embedded end.
+func (Veth) AtEmbedded(t testing.TB, start func()) {
+	inNamespace(t, "/run/netns/"+vethNamespace, start)
+}
+
+// AtKernel is AtEmbedded for the kernel's end.
+func (Veth) AtKernel(t testing.TB, start func()) { inNamespace(t, "/proc/1/ns/net", start) }
+
+func inNamespace(t testing.TB, path string, start func()) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	open := func(path string) *os.File {
+		file, err := os.Open(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return file
+	}
+	enter := func(namespace *os.File) {
+		defer namespace.Close()
+		if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err != nil {
+			t.Fatal(err)
+		}
+	}
+	defer enter(open("/proc/thread-self/ns/net"))
+	enter(open(path))
+	start()
+}
+
+// EachVeth runs test on a cable that loses and reorders packets, and in a full run on others too.
+func EachVeth(t *testing.T, test func(*testing.T, Veth)) {
+	type cable struct {
+		mtu   int
+		netem string
+	}
+	for _, c := range SampleOrAll([]cable{{9000, Lossy}}, []cable{{9000, ""}, {1500, ""}, {9000, Lossy}, {1500, Lossy}}) {
+		t.Run(strings.TrimSpace(fmt.Sprint("MTU ", c.mtu, " ", c.netem)), func(t *testing.T) {
+			v := NewVeth(t, c.mtu)
+			if c.netem != "" {
+				v.Impair(t, c.netem)
+			}
+			test(t, v)
+		})
+	}
+}
+
+// SampleOrAll returns all under `.ci/run full`, and otherwise sample.
+func SampleOrAll[T any](sample, all []T) []T {
+	if os.Getenv("UDAPL_FULL") != "" {
+		return all
+	}
+	return sample
+}
