@@ -39,7 +39,7 @@ func TestOnlyKeepThreadSleepsInTheKernel(t *testing.T) {
 			require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
 			require.NoError(t, end.EVD.PostSoftware(0))
 			require.NoError(t, rig.Await(t, outcome).Err)
-			return strings.Contains(stacks.String(), "EpollWait") && strings.Contains(stacks.String(), "(*Gate).Sleep")
+			return strings.Contains(stacks.String(), "EpollWait") && strings.Contains(stacks.String(), "(*Waiter).Sleep")
 		}
 		keeping, _ := keepingPair(t, h)
 		rig.Until(t, "a waiter is seen in the kernel", func() bool { return seenAsleep(keeping) })
