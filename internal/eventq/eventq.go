@@ -90,7 +90,7 @@ func (q *Queue) Add(origin *Origin, class Class, notify bool) *Entry {
 	if q.Full() {
 		q.resize(max(minRing, 2*len(q.ring)))
 	}
-	entry := q.at(q.size)
+	entry := q.Next()
 	q.addRun(entry, origin, class, 1)
 	if notify {
 		q.notifying = true
@@ -111,6 +111,9 @@ func (q *Queue) Room() []Entry {
 	}
 	return q.ring[q.first+q.size-len(q.ring) : q.first]
 }
+
+// Next returns the first entry of Room, which must have one.
+func (q *Queue) Next() *Entry { return q.at(q.size) }
 
 // Commit adds n entries of Room from its first, as Plain ones that wake a waiter.
 func (q *Queue) Commit(first *Entry, origin *Origin, n int) {

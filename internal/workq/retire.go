@@ -23,11 +23,13 @@ func (q *Requests) Retire(batch []device.Completion, out *eventq.Queue) (n int) 
 	}
 	tail := q.tail.Load()
 	switch s := q.at(tail); {
-	case tail == q.head.Load() || !isPlainSuccess(&batch[0], q.tag.ID(tail), s):
+	case tail == q.head.Load() || out.Full() || !isPlainSuccess(&batch[0], q.tag.ID(tail), s):
 		q.retireThrough(&batch[0], out)
 		n = 1
-	case len(batch) == 1 || out.Full():
-		out.Add(q.origin, eventq.Plain, true).Work = *s
+	case len(batch) == 1:
+		entry := out.Next()
+		entry.Work = *s
+		out.Commit(entry, q.origin, 1)
 		q.tail.Store(tail + 1)
 		n = 1
 	default:

@@ -5,6 +5,10 @@
 /* Requests are linked, and completions converted, this many at a time. */
 enum { CHUNK = 64 };
 
+/* One request, or one CQ, gets its own copy of a chunk's code, without the loops round it. */
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#define NEVER_INLINE __attribute__((noinline))
+
 /*
  * The list of a request with no SGE. Several drivers read the first entry even then,
  * and would crash on none or send the next request's bytes.
@@ -51,39 +55,54 @@ static void fill_empty_send(struct ibv_send_wr *wr, int habits)
 	}
 }
 
-static inline struct progress post_send(struct ibv_qp *qp, const struct send_request *requests, int n,
-					struct ibv_sge *sges, int habits)
+/* post_chunk links count requests in wrs, and moves *sges past theirs. */
+static ALWAYS_INLINE struct progress post_chunk(struct ibv_qp *qp, struct ibv_send_wr *wrs, const struct send_request *requests,
+						int count, struct ibv_sge **sges, int habits)
+{
+	struct ibv_send_wr *bad = NULL;
+
+	for (int i = 0; i < count; i++) {
+		fill_send(&wrs[i], &requests[i]);
+		wrs[i].next = &wrs[i + 1];
+		wrs[i].sg_list = *sges;
+		*sges += wrs[i].num_sge;
+		if (!wrs[i].num_sge)
+			fill_empty_send(&wrs[i], habits);
+	}
+	wrs[count - 1].next = NULL;
+
+	int error = as_errno(habits & DOORBELL_IS_COMMAND ? CALL(int, qp->context->ops.post_send, (qp, wrs, &bad)) :
+							    qp->context->ops.post_send(qp, wrs, &bad));
+	if (!error && !bad)
+		return (struct progress){count, 0};
+	if (habits & DOORBELL_HIDES_REFUSAL && !error)
+		error = EINVAL;
+	return (struct progress){error && bad ? bad - wrs : count, error};
+}
+
+static NEVER_INLINE struct progress post_chunks(struct ibv_qp *qp, const struct send_request *requests, int n,
+						struct ibv_sge *sges, int habits)
 {
 	struct ibv_send_wr wrs[CHUNK];
+	struct progress all = {0, 0};
 
-	for (int done = 0; done < n; done += CHUNK) {
-		int count = min(n - done, CHUNK);
-		struct ibv_send_wr *bad = NULL;
+	while (all.done < n && !all.error) {
+		struct progress chunk = post_chunk(qp, wrs, requests + all.done, min(n - all.done, CHUNK), &sges, habits);
 
-		for (int i = 0; i < count; i++) {
-			fill_send(&wrs[i], &requests[done + i]);
-			wrs[i].next = &wrs[i + 1];
-			wrs[i].sg_list = sges;
-			sges += wrs[i].num_sge;
-			if (!wrs[i].num_sge)
-				fill_empty_send(&wrs[i], habits);
-		}
-		wrs[count - 1].next = NULL;
-
-		int error = as_errno(habits & DOORBELL_IS_COMMAND ? CALL(int, qp->context->ops.post_send, (qp, wrs, &bad)) :
-								    qp->context->ops.post_send(qp, wrs, &bad));
-		if (habits & DOORBELL_HIDES_REFUSAL && !error && bad)
-			error = EINVAL;
-		if (error)
-			return (struct progress){done + (bad ? bad - wrs : count), error};
+		all = (struct progress){all.done + chunk.done, chunk.error};
 	}
-	return (struct progress){n, 0};
+	return all;
 }
 
 void udapl_post_send(uintptr_t qp, const struct send_request *requests, int n, struct ibv_sge *sges, int habits,
 		     struct progress *result)
 {
-	*result = post_send((struct ibv_qp *)qp, requests, n, sges, habits);
+	struct ibv_send_wr wr;
+
+	if (n == 1)
+		*result = post_chunk((struct ibv_qp *)qp, &wr, requests, 1, &sges, habits);
+	else
+		*result = post_chunks((struct ibv_qp *)qp, requests, n, sges, habits);
 }
 
 static inline struct progress post_recv(uintptr_t queue, _Bool shared, const struct recv_request *requests, int n,
@@ -158,33 +177,44 @@ static inline uint8_t recv_kind(const struct ibv_wc *wc, int habits)
 	return habits & MARK_RECEIVES ? RECV_MARKED : RECV_PLAIN;
 }
 
-static inline struct progress poll_cqs(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int habits)
+/* poll_chunk takes up to CHUNK completions. */
+static ALWAYS_INLINE struct progress poll_chunk(uintptr_t handle, struct completion *out, int wanted, int habits)
 {
+	struct ibv_cq *cq = (struct ibv_cq *)handle;
 	struct ibv_wc wcs[CHUNK];
-	int done = 0;
+	int got = cq->context->ops.poll_cq(cq, wanted, wcs);
 
-	for (int at = first, left = count; left && done < n;) {
-		struct ibv_cq *cq = (struct ibv_cq *)cqs[at];
-		int wanted = min(n - done, CHUNK);
-		int got = cq->context->ops.poll_cq(cq, wanted, wcs);
+	if (got < 0)
+		return (struct progress){0, EIO};
+	for (const struct ibv_wc *wc = wcs; wc < wcs + got; wc++)
+		*out++ = (struct completion){wc->wr_id, wc->qp_num, wc->byte_len, wc->imm_data, wc->status, recv_kind(wc, habits)};
+	return (struct progress){got, 0};
+}
 
-		if (got < 0)
-			return (struct progress){done, EIO};
-		for (const struct ibv_wc *wc = wcs; wc < wcs + got; wc++)
-			out[done++] = (struct completion){wc->wr_id, wc->qp_num, wc->byte_len, wc->imm_data,
-							  wc->status, recv_kind(wc, habits)};
-		if (got < wanted) {
+static NEVER_INLINE struct progress poll_cqs(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int habits)
+{
+	struct progress all = {0, 0};
+
+	for (int at = first, left = count; left && all.done < n && !all.error;) {
+		int wanted = min(n - all.done, CHUNK);
+		struct progress chunk = poll_chunk(cqs[at], out + all.done, wanted, habits);
+
+		all = (struct progress){all.done + chunk.done, chunk.error};
+		if (chunk.done < wanted) {
 			left--;
 			at = at + 1 < count ? at + 1 : 0;
 		}
 	}
-	return (struct progress){done, 0};
+	return all;
 }
 
 void udapl_poll(const uintptr_t *cqs, int count, int first, struct completion *out, int n, int habits,
 		struct progress *result)
 {
-	*result = poll_cqs(cqs, count, first, out, n, habits);
+	if (count == 1 && n > 0 && n <= CHUNK)
+		*result = poll_chunk(cqs[0], out, n, habits);
+	else
+		*result = poll_cqs(cqs, count, first, out, n, habits);
 }
 
 int udapl_arm(uintptr_t handle, _Bool solicited_only)
