@@ -9,6 +9,9 @@ import (
 	"github.com/udapl/udapl/dat/internal/engine"
 )
 
+// maxGathered is the longest message that is copied aside to join a batch.
+const maxGathered = 1 << 10
+
 func (s *session) send(ctx context.Context, message []byte) error {
 	if len(message) > s.Peer.Limit {
 		return fmt.Errorf("%w: the message has %d bytes, and the peer's MaxMessage is %d", dat.ErrLength, len(message), s.Peer.Limit)
@@ -26,7 +29,12 @@ func (s *session) sendFrame(ctx context.Context, h head, body []byte) error {
 		return err
 	}
 	var encoded [maxHeadSize]byte
-	s.WriteAll(h.append(encoded[:0]), body)
+	if s.operations.gathering && len(body) <= maxGathered {
+		s.Append(h.append(encoded[:0]))
+		s.Append(body)
+	} else {
+		s.WriteAll(h.append(encoded[:0]), body)
+	}
 	return s.conn.Err
 }
 

@@ -3,6 +3,7 @@ package datmsg
 import (
 	"context"
 	"errors"
+	"runtime"
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/dat/internal/engine"
@@ -21,6 +22,8 @@ type operation struct {
 	length    int
 	posted    bool // and not yet complete
 	abandoned bool
+	refusal   error // of the post
+	segments  [1]dat.Segment
 	completed engine.Cond
 }
 
@@ -28,8 +31,9 @@ type operations struct {
 	all, unused []*operation
 	available   engine.Cond
 
-	request  [1]dat.Request
-	segments [1]dat.Segment
+	batch []dat.Request // those yet to be posted
+	// gathering means that a call is about to post the batch, and what the stream holds.
+	gathering bool
 }
 
 func (o *operations) exhausted() bool { return len(o.unused) == 0 && len(o.all) == maxOperations }
@@ -87,19 +91,41 @@ func (s *session) insistOnBuffer(ctx context.Context, source *pool.Pool, op *ope
 
 func (op *operation) bytes() []byte { return op.buffer.Bytes[:op.length] }
 
-// post fails only for a request that is refused. If the connection is ending, the wait
-// for the completion ends with the cause.
-func (s *session) post(op *operation, request dat.Request) error {
+// post has the request posted, by this call or by one that is gathering a batch.
+func (s *session) post(op *operation, request dat.Request) {
 	o := &s.operations
-	o.segments[0] = op.buffer.Segment(op.length)
-	request.Cookie, request.Segments = op.cookie, o.segments[:]
-	o.request[0] = request
-	_, err := s.conn.Endpoint.Post(o.request[:])
-	if err != nil && !errors.Is(err, dat.ErrDisconnected) {
-		return err
+	op.segments[0], op.posted, op.refusal = op.buffer.Segment(op.length), true, nil
+	request.Cookie, request.Segments = op.cookie, op.segments[:]
+	o.batch = append(o.batch, request)
+	if o.gathering {
+		return
 	}
-	op.posted = true
-	return nil
+	if s.calls > 1 && len(o.all)-len(o.unused) > 1 {
+		// Completions wake their callers together, so others are about to post too. One
+		// crossing into the device serves them all, and their short messages follow it.
+		o.gathering = true
+		s.conn.Unlock()
+		runtime.Gosched()
+		s.conn.Lock()
+		o.gathering = false
+		defer s.WriteAll(nil, nil)
+	}
+	s.postBatch()
+}
+
+// postBatch fails only the requests that are refused. If the connection is ending, the
+// waits for the rest end with the cause.
+func (s *session) postBatch() {
+	o := &s.operations
+	for rest := o.batch; len(rest) > 0 && s.conn.Err == nil; {
+		n, err := s.conn.Endpoint.Post(rest)
+		if err == nil || errors.Is(err, dat.ErrDisconnected) {
+			break
+		}
+		s.complete(rest[n].Cookie, err)
+		rest = rest[n+1:]
+	}
+	o.batch = o.batch[:0]
 }
 
 func (s *session) await(ctx context.Context, op *operation) error {
@@ -109,12 +135,12 @@ func (s *session) await(ctx context.Context, op *operation) error {
 		}
 		s.conn.Wait(ctx, &op.completed)
 	}
-	return nil
+	return op.refusal
 }
 
-func (s *session) complete(cookie dat.Cookie) {
+func (s *session) complete(cookie dat.Cookie, refusal error) {
 	op := s.operations.all[cookie-stream.CookieLimit]
-	op.posted = false
+	op.posted, op.refusal = false, refusal
 	if op.abandoned {
 		s.release(op)
 	}

@@ -90,10 +90,7 @@ func (s *session) startPiece(ctx context.Context, kind dat.Op, b []byte, remote 
 	if kind == dat.OpWrite {
 		copy(op.bytes(), b)
 	}
-	if err := s.post(op, dat.Request{Op: kind, Remote: remote}); err != nil {
-		s.release(op)
-		return nil, err
-	}
+	s.post(op, dat.Request{Op: kind, Remote: remote})
 	return op, nil
 }
 
@@ -113,9 +110,7 @@ func (s *session) atomic(ctx context.Context, request dat.Request) (uint64, erro
 		return 0, err
 	}
 	defer s.release(op)
-	if err := s.post(op, request); err != nil {
-		return 0, err
-	}
+	s.post(op, request)
 	if err := s.await(ctx, op); err != nil {
 		return 0, err
 	}

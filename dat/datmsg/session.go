@@ -65,7 +65,7 @@ func (s *session) Complete(event *dat.Event) error {
 	if event.Cookie < stream.CookieLimit {
 		return s.Stream.Complete(event)
 	}
-	s.complete(event.Cookie)
+	s.complete(event.Cookie, nil)
 	return nil
 }
 

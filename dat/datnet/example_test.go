@@ -61,11 +61,7 @@ func Example_http() {
 	defer server.Close()
 	go func() { _ = server.Serve(listener) }()
 
-	client := &http.Client{Transport: &http.Transport{
-		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			return datnet.Dial(ctx, adapter, address, datnet.Config{})
-		},
-	}}
+	client := &http.Client{Transport: &http.Transport{DialContext: datnet.Dialer{Adapter: adapter}.DialContext}}
 	response, err := client.Get("http://" + listener.Addr().String() + "/rdma")
 	check(err)
 	defer response.Body.Close()

@@ -36,6 +36,7 @@ type dispatcher struct {
 	conns      map[*Conn]struct{}
 	leader     *waiter
 	background waiter
+	starter    *time.Timer // starts that goroutine, which a brief connection never needs; then nil
 	followers  int
 	visited    bool // by a call, since the background goroutine last looked
 	dormant    bool // that goroutine waits for its bell alone
@@ -56,19 +57,29 @@ func newDispatcher(adapter *ia.IA) (*dispatcher, error) {
 	}
 	d := &dispatcher{
 		events: events, bell: make(chan struct{}, 1), done: make(chan struct{}),
-		conns: map[*Conn]struct{}{}, visited: true,
+		conns: map[*Conn]struct{}{},
 	}
-	go d.run()
+	d.starter = time.AfterFunc(gracePeriod, d.run)
 	return d, nil
 }
 
 func (d *dispatcher) close() {
 	d.mu.Lock()
 	d.stopped = true
+	started := !d.cancelStarter()
 	d.ringBell()
 	d.mu.Unlock()
 	d.events.Close()
-	<-d.done
+	if started {
+		<-d.done
+	}
+}
+
+// cancelStarter reports whether that kept the background goroutine from starting.
+func (d *dispatcher) cancelStarter() bool {
+	starter := d.starter
+	d.starter = nil
+	return starter != nil && starter.Stop()
 }
 
 func (d *dispatcher) add(c *Conn) {
@@ -216,6 +227,10 @@ func (d *dispatcher) urge() {
 
 func (d *dispatcher) ringBell() {
 	d.dormant = false
+	if d.cancelStarter() {
+		go d.run()
+		return
+	}
 	select {
 	case d.bell <- struct{}{}:
 	default:

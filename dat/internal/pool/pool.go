@@ -5,6 +5,7 @@ package pool
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/udapl/udapl/dat"
@@ -117,7 +118,7 @@ func (p *Pool) get(class Class) (*Buffer, error) {
 
 func (p *Pool) grow(class Class) error {
 	size, count := Headroom+class.Payload(), classes[class].perSlab
-	memory, err := pages.Map(size * count)
+	memory, err := mapSlab(class, size*count)
 	if err != nil {
 		return err
 	}
@@ -125,7 +126,7 @@ func (p *Pool) grow(class Class) error {
 	if p.zone != nil {
 		s.region, err = p.zone.Register(memory, p.privileges)
 		if err != nil {
-			pages.Unmap(memory)
+			unmapSlab(class, memory)
 			return err
 		}
 	}
@@ -141,6 +142,26 @@ func (p *Pool) grow(class Class) error {
 	p.slabs[s] = class
 	p.available[class] = append(p.available[class], s)
 	return nil
+}
+
+// recycled keeps the memory of one slab of each small class, unregistered. A program
+// with one brief connection at a time makes a pool for each, and mapping would be much
+// of its cost.
+var recycled [Size1K + 1]atomic.Pointer[[]byte]
+
+func mapSlab(class Class, size int) ([]byte, error) {
+	if class <= Size1K {
+		if memory := recycled[class].Swap(nil); memory != nil {
+			return *memory, nil
+		}
+	}
+	return pages.Map(size)
+}
+
+func unmapSlab(class Class, memory []byte) {
+	if class > Size1K || !recycled[class].CompareAndSwap(nil, &memory) {
+		pages.Unmap(memory)
+	}
 }
 
 func (p *Pool) takeBack(b *Buffer) {
@@ -196,7 +217,7 @@ func (p *Pool) release(unwanted func(*slab) bool) {
 				return false
 			}
 			s.deregister()
-			pages.Unmap(s.memory)
+			unmapSlab(Class(class), s.memory)
 			delete(p.slabs, s)
 			return true
 		})

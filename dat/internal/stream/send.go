@@ -82,13 +82,22 @@ func (s *Stream) Write(b []byte) int {
 // WriteAll takes all of head and body, which must be within [Stream.Room].
 func (s *Stream) WriteAll(head, body []byte) {
 	s.expect(len(body))
-	if err := s.held.write(head); err != nil {
-		s.conn.End(engine.WithErrno(err))
+	s.Append(head)
+	body = body[s.transmit(body):]
+	if s.held.length+len(body) > 0 {
+		s.hold(body)
+	}
+}
+
+// Append takes b, which must be within [Stream.Room], and leaves it for the next
+// [Stream.WriteAll] to send.
+func (s *Stream) Append(b []byte) {
+	if s.conn.Err != nil {
 		return
 	}
-	body = body[s.transmit(body):]
-	if s.conn.Err == nil && s.held.length+len(body) > 0 {
-		s.hold(body)
+	if err := s.held.write(b); err != nil {
+		s.dropped = true
+		s.conn.End(engine.WithErrno(err))
 	}
 }
 
@@ -99,10 +108,7 @@ func (s *Stream) hold(b []byte) {
 		s.demand(max(starvedDemand, demandPerWrite*s.held.length))
 	}
 	s.conn.Urge() // the caller may not be back
-	if err := s.held.write(b); err != nil {
-		s.dropped = true
-		s.conn.End(engine.WithErrno(err))
-	}
+	s.Append(b)
 }
 
 // expect asks for receives that suit writes of this length.
