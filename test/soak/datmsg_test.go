@@ -111,12 +111,13 @@ func serveMessages(h *host) (port uint16, stop func() error, err error) {
 	if err != nil {
 		return 0, nil, err
 	}
+	listening, stopListening := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
 		conn, err := listener.Accept(context.Background())
 		for ; err == nil; conn, err = listener.Accept(context.Background()) {
 			accepted := conn
-			running.Go(func() { serveMessenger(h, accepted) })
+			running.Go(func() { serveMessenger(listening, h, accepted) })
 		}
 		if !errors.Is(err, net.ErrClosed) {
 			h.fail(err)
@@ -124,15 +125,19 @@ func serveMessages(h *host) (port uint16, stop func() error, err error) {
 	})
 	return listener.Addr().(*net.TCPAddr).AddrPort().Port(), func() error {
 		defer running.Wait()
+		stopListening()
 		return listener.Close()
 	}, nil
 }
 
-func serveMessenger(h *host, conn *datmsg.Conn) {
+func serveMessenger(listening context.Context, h *host, conn *datmsg.Conn) {
 	defer conn.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
 	defer cancel()
-	data, err := conn.Recv(ctx, nil)
+	data, err := conn.Recv(listening, nil)
+	if errors.Is(err, context.Canceled) {
+		return // the client was killed as it dialled
+	}
 	if err != nil {
 		h.judge("datmsg", stranger, unlessBroken(err))
 		return

@@ -73,12 +73,13 @@ func serveSockets(h *host) (port uint16, stop func() error, err error) {
 	if err != nil {
 		return 0, nil, err
 	}
+	listening, stopListening := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
 		conn, err := listener.Accept()
 		for ; err == nil; conn, err = listener.Accept() {
 			accepted := conn
-			running.Go(func() { serveSocket(h, accepted) })
+			running.Go(func() { serveSocket(listening, h, accepted) })
 		}
 		if !errors.Is(err, net.ErrClosed) {
 			h.fail(err)
@@ -86,15 +87,22 @@ func serveSockets(h *host) (port uint16, stop func() error, err error) {
 	})
 	return listener.Addr().(*net.TCPAddr).AddrPort().Port(), func() error {
 		defer running.Wait()
+		stopListening()
 		return listener.Close()
 	}, nil
 }
 
-func serveSocket(h *host, conn net.Conn) {
+// serveSocket does not outwait its listener for a client that was killed as it dialled.
+func serveSocket(listening context.Context, h *host, conn net.Conn) {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(testenv.Patience)) // it fails only once closed
 	data := make([]byte, helloSize)
-	if _, err := io.ReadFull(conn, data); err != nil {
+	keep := context.AfterFunc(listening, func() { conn.Close() })
+	_, err := io.ReadFull(conn, data)
+	if !keep() {
+		return
+	}
+	if err != nil {
 		h.judge("datnet", stranger, unlessBroken(err))
 		return
 	}

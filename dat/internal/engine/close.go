@@ -12,6 +12,10 @@ import (
 // peer that is running confirms by a message, which usually comes first.
 const firstLook, slowestLook = time.Millisecond, 50 * time.Millisecond
 
+// handshakeWait is how long a connection that wrote nothing waits for its dialler to
+// confirm it. All that is at stake is whether the dialler reads EOF or a reset.
+const handshakeWait = 2 * time.Second
+
 // Close delivers what was written, ends the connection and releases the engine. It
 // returns why bytes may have been lost, if so. It takes the lock, and is called once.
 func (c *Conn) Close(timeout time.Duration) error {
@@ -20,6 +24,9 @@ func (c *Conn) Close(timeout time.Duration) error {
 	defer c.Unlock()
 	if c.Err == nil {
 		c.Protocol.Shut()
+	}
+	if !c.Established && c.Protocol.Confirmed() {
+		timeout = min(timeout, handshakeWait)
 	}
 	delivered := c.linger(time.Now().Add(timeout))
 	if !delivered {

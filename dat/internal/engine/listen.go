@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
@@ -21,6 +22,8 @@ const (
 	costlyBacklog = 16
 	// minWaiting is how many requests may wait beyond the backlog, at the least.
 	minWaiting = 1024
+	// confirmTimeout is how long a dialler may take to confirm, on any device.
+	confirmTimeout = 30 * time.Second
 )
 
 // Offer is how a service would answer a request.
@@ -198,7 +201,7 @@ func (c *Conn) accept(r *request, transport dat.TransportOptions, handshakeOver 
 	if err := c.Protocol.TakeHello(r.PrivateData); err != nil {
 		return err
 	}
-	return c.Endpoint.Accept(r.CR, ep.AcceptOptions{PrivateData: c.Protocol.Hello(), Transport: transport})
+	return c.Endpoint.Accept(r.CR, ep.AcceptOptions{Timeout: confirmTimeout, PrivateData: c.Protocol.Hello(), Transport: transport})
 }
 
 // Accept returns the next connection, which its peer may have yet to confirm.
