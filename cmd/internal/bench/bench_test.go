@@ -34,10 +34,16 @@ func TestEachWorkloadRuns(t *testing.T) {
 		{Kind: workload.Stream, Op: dat.OpSend, Depth: 4, Batch: 2, NoCRC: true},
 		{Kind: workload.ConnPingPong},
 		{Kind: workload.ConnStream, Datnet: true},
+		{Kind: workload.ConnCopy, Datnet: true},
+		{Kind: workload.ConnChurn, Datnet: true},
+		{Kind: workload.HTTP, Depth: 2, Datnet: true},
+		{Kind: workload.KV, Depth: 4},
+		{Kind: workload.KV, Depth: 4, Datnet: true},
+		{Kind: workload.Messages},
 		{Kind: workload.Parallel, Connections: 2},
 	}
 	if runtime.GOOS == "linux" {
-		specs = append(specs, workload.Spec{Kind: workload.Scale, Connections: 10, Depth: 4})
+		specs = append(specs, workload.Spec{Kind: workload.Scale, Connections: 10, Depth: 4}, workload.Spec{Kind: workload.ConnPingPong, Unix: true})
 	}
 	for _, spec := range specs {
 		t.Run(string(spec.Kind), func(t *testing.T) {

@@ -28,12 +28,21 @@ type end struct {
 
 // goTrial runs a workload in processes of its own.
 func goTrial(label string, spec workload.Spec) *trial {
+	return endsTrial(label, spec, func(context.Context, setting) (string, error) { return os.Executable() })
+}
+
+// endsTrial is goTrial with another program that takes endCommand.
+func endsTrial(label string, spec workload.Spec, find func(context.Context, setting) (string, error)) *trial {
 	return &trial{label, func(ctx context.Context, s setting) (workload.Sample, error) {
+		program, err := find(ctx, s)
+		if err != nil {
+			return nil, err
+		}
 		spec.Duration = s.duration
 		client := end{Spec: spec, Profile: s.profile}
 		var ends []*process
 		if spec.HasServer() {
-			server, err := end{Spec: spec, Profile: s.profile, Server: true}.start(ctx)
+			server, err := end{Spec: spec, Profile: s.profile, Server: true}.start(ctx, program)
 			if err != nil {
 				return nil, err
 			}
@@ -46,7 +55,7 @@ func goTrial(label string, spec workload.Spec) *trial {
 			}
 			ends = append(ends, server)
 		}
-		driver, err := client.start(ctx)
+		driver, err := client.start(ctx, program)
 		if err != nil {
 			return nil, err
 		}
@@ -74,16 +83,12 @@ func total(ends []*process) (workload.Sample, error) {
 	return sum, nil
 }
 
-func (e end) start(ctx context.Context) (*process, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
+func (e end) start(ctx context.Context, program string) (*process, error) {
 	argument, err := json.Marshal(e)
 	if err != nil {
 		return nil, err
 	}
-	return start(ctx, self, endCommand, string(argument))
+	return start(ctx, program, endCommand, string(argument))
 }
 
 func runEnd(ctx context.Context, console *cli.Console, args []string) (err error) {

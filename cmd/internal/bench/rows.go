@@ -18,9 +18,8 @@ const (
 )
 
 var (
-	softSection   = section{"The embedded device", onHost}
-	scaleSection  = section{"Scale", onHost}
-	datnetSection = section{"datnet", onHost}
+	softSection  = section{"The embedded device", onHost}
+	scaleSection = section{"Scale", onHost}
 )
 
 // allRows returns the report's rows, in order.
@@ -163,23 +162,5 @@ func scaleRows() []row {
 			against("100", atMost(2), connections("100 connections", 100)),
 		scaleSection.newRow("scale/goroutines", "Messages from two goroutines, a connection each", thousands, goroutines("two goroutines", 2)).
 			against("1", atLeast(1.5), goroutines("one goroutine", 1)),
-	}
-}
-
-func datnetRows() []row {
-	stream := workload.Spec{Kind: workload.ConnStream, Size: large}
-	tcp := goTrial("TCP in Go", stream)
-	bulk := func(name, title string, window int, noCRC bool) row {
-		spec := stream
-		spec.Datnet, spec.Window, spec.NoCRC = true, window, noCRC
-		return datnetSection.newRow("datnet/"+name, "1 MiB writes, "+title, largeBandwidth, udapl(spec))
-	}
-	return []row{
-		bulk("bulk", "default window, CRC", 0, false).against("tcp", atLeast(0.6), tcp),
-		bulk("bulk-nocrc", "default window, no CRC", 0, true).against("tcp", atLeast(0.6), tcp),
-		bulk("bulk-narrow", "256 KiB window, CRC", 256<<10, false).against("tcp", noTarget, tcp),
-		datnetSection.newRow("datnet/rtt", "64 B round trip, CRC", microseconds,
-			udapl(workload.Spec{Kind: workload.ConnPingPong, Size: small, Datnet: true})).
-			against("tcp", noTarget, goTrial("TCP in Go", workload.Spec{Kind: workload.ConnPingPong, Size: small})),
 	}
 }

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,7 @@ func (s Spec) openAdapter() (*ia.IA, error) {
 	if s.RoCE {
 		return s.openRoCE()
 	}
-	return ia.Open("soft:"+loopback.String(), ia.Config{Soft: ia.SoftConfig{NoCRC: s.NoCRC}})
+	return ia.Open(cmp.Or(s.Adapter, "soft")+":"+loopback.String(), ia.Config{Soft: ia.SoftConfig{NoCRC: s.NoCRC}})
 }
 
 func (s Spec) open() (h host, err error) {

@@ -21,6 +21,11 @@ const (
 	Stream       Kind = "stream"         // one-way operations, Depth in flight
 	ConnPingPong Kind = "conn-ping-pong" // PingPong on a net.Conn
 	ConnStream   Kind = "conn-stream"    // one-way writes to a net.Conn
+	ConnCopy     Kind = "conn-copy"      // io.Copy into a net.Conn, and out of it
+	ConnChurn    Kind = "conn-churn"     // connect, echo and close
+	HTTP         Kind = "http"           // GETs from Depth goroutines, with a connection each
+	KV           Kind = "kv"             // Depth goroutines that share a connection to a store
+	Messages     Kind = "messages"       // a datmsg message, echoed, and a remote read
 	Scale        Kind = "scale"          // PingPong in turn on each of Connections, Depth in flight
 	Parallel     Kind = "parallel"       // a goroutine for each of Connections; has no server
 	UDPPingPong  Kind = "udp-ping-pong"  // PingPong on a bare UDP socket
@@ -39,10 +44,12 @@ type Spec struct {
 	Poll        bool
 	KeepThread  bool
 	NoCRC       bool
-	Datnet      bool // rather than TCP
-	Window      int  // datnet's
-	RoCE        bool // rather than soft
-	Lossy       bool // RoCE loses 1% of its packets
+	Datnet      bool   // rather than TCP
+	Unix        bool   // rather than TCP
+	Window      int    // datnet's
+	Adapter     string // the kind of embedded adapter; soft if empty
+	RoCE        bool   // rather than soft
+	Lossy       bool   // RoCE loses 1% of its packets
 
 	serving bool
 }
@@ -81,7 +88,17 @@ func (s Spec) Serve(ctx context.Context, ready func(port uint16)) (Sample, error
 	case PingPong, Stream:
 		return s.serveOne(ctx, ready)
 	case ConnPingPong, ConnStream:
-		return s.serveConn(ready)
+		return s.serveNetwork(ready, s.serveConn)
+	case ConnCopy:
+		return s.serveNetwork(ready, serveCopies)
+	case ConnChurn:
+		return s.serveNetwork(ready, s.serveChurn)
+	case HTTP:
+		return s.serveNetwork(ready, s.serveHTTP)
+	case KV:
+		return s.serveKV(ctx, ready)
+	case Messages:
+		return s.serveMessages(ctx, ready)
 	case Scale:
 		return s.serveMany(ctx, ready)
 	}
@@ -96,7 +113,17 @@ func (s Spec) Drive(ctx context.Context, port uint16) (Sample, error) {
 	case PingPong, Stream:
 		return s.driveOne(ctx, port)
 	case ConnPingPong, ConnStream:
-		return s.driveConn(ctx, port)
+		return s.driveNetwork(ctx, port, s.driveConn)
+	case ConnCopy:
+		return s.driveNetwork(ctx, port, s.driveCopies)
+	case ConnChurn:
+		return s.driveNetwork(ctx, port, s.driveChurn)
+	case HTTP:
+		return s.driveNetwork(ctx, port, s.driveHTTP)
+	case KV:
+		return s.driveKV(ctx, port)
+	case Messages:
+		return s.driveMessages(ctx, port)
 	case Scale:
 		return s.driveMany(ctx, port)
 	case Parallel:
