@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -180,7 +181,7 @@ func TestSolicitedWaitSleepsThroughOtherMessages(t *testing.T) {
 
 		waiter := recvs.Park(t.Context(), 1)
 		peer.Do(dat.Request{Op: dat.OpSend})
-		if h.Adapter != testenv.IWARP { // whose driver loses the flag, so every message must wake
+		if !strings.Contains(h.Attr.Habits, "arm-for-all") { // or else every message must wake
 			silent(t, waiter, "the waiter woke")
 		}
 		peer.Do(dat.Request{Op: dat.OpSend, Flags: dat.CompletionSolicitedWait})

@@ -36,7 +36,8 @@ var siw = driver{
 	spareSends: device.FirstFrameReminders,
 	newHooks:   newSIWAdapter,
 	hooked: []string{
-		"cover-mapping-offset", "fence-deregistration", "order-completions", "hold-behind-reads", "first-frame-rule",
+		"cover-mapping-offset", "fence-deregistration", "order-completions", "hold-behind-reads", "signal-large-requests",
+		"first-frame-rule",
 	},
 }
 

@@ -4,6 +4,7 @@ package verbs
 
 import (
 	"math"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -22,7 +23,7 @@ const (
 	maxHeldPoll = 16 * time.Millisecond
 )
 
-// siwSendQueue stands before a send queue, for two of siw's faults.
+// siwSendQueue stands before a send queue, for three of siw's faults.
 //
 // siw completes a send or a write once TCP has it, ahead of earlier reads that still
 // await their answers. So every read is signalled, and completions wait their turn.
@@ -30,6 +31,9 @@ const (
 // A request that must wait for a read, because it is fenced or is one read too many,
 // also holds up the answers to the peer's reads. Two such peers would wait for each
 // other for ever. So it waits here, and siw never sees a reason to.
+//
+// siw lends TCP the pages of an unsignalled request, which a later completion then does not
+// give back. So such a request is signalled, which makes siw copy it.
 //
 // Locks are taken in this order: siwCQ.polling, posting, mu, siwCQ.mu.
 type siwSendQueue struct {
@@ -50,7 +54,7 @@ type siwSendQueue struct {
 	mu        sync.Mutex
 	readDepth int
 	reads     int // submitted, and not yet answered
-	// awaited is the oldest unanswered read, and the reads and signalled requests after it.
+	// awaited is the requests that were signalled here, and the signalled ones behind them.
 	awaited []awaitedRequest
 }
 
@@ -103,9 +107,18 @@ func countSGEs(wrs []device.SendWR) (n int) {
 	return n
 }
 
+var pageSize = uint64(os.Getpagesize())
+
+func countBytes(sges []device.SGE) (n uint64) {
+	for _, sge := range sges {
+		n += uint64(sge.Length)
+	}
+	return n
+}
+
 // submitReady submits requests up to the first that must wait. It needs posting.
 func (s *siwSendQueue) submitReady(wrs []device.SendWR, sges []device.SGE) (int, error) {
-	ready := s.admit(wrs)
+	ready := s.admit(wrs, sges)
 	if len(ready) == 0 {
 		return 0, nil
 	}
@@ -117,7 +130,7 @@ func (s *siwSendQueue) submitReady(wrs []device.SendWR, sges []device.SGE) (int,
 }
 
 // admit returns the requests that can go now, as siw must see them, and awaits them.
-func (s *siwSendQueue) admit(wrs []device.SendWR) []device.SendWR {
+func (s *siwSendQueue) admit(wrs []device.SendWR, sges []device.SGE) []device.SendWR {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.amended = s.amended[:0]
@@ -130,10 +143,12 @@ func (s *siwSendQueue) admit(wrs []device.SendWR) []device.SendWR {
 		}
 		wr.Flags &^= device.SendFence
 		if read {
-			wr.Flags |= device.SendSignaled
 			s.reads++
 		}
-		if read || wanted && len(s.awaited) > 0 {
+		wouldBeLent := !wanted && countBytes(sges[:wr.NumSGE]) >= pageSize
+		sges = sges[wr.NumSGE:]
+		if read || wouldBeLent || wanted && len(s.awaited) > 0 {
+			wr.Flags |= device.SendSignaled
 			s.awaited = append(s.awaited, awaitedRequest{id: wr.ID, read: read, wanted: wanted})
 		}
 		s.amended = append(s.amended, wr)

@@ -147,6 +147,19 @@ func TestHeldRequestThatIsRefusedFails(t *testing.T) {
 	assert.Equal(t, []device.Completion{{ID: 2, QP: 1, Status: device.StatusLocalQPOperation}}, out[:must(f.cq.poll(out))])
 }
 
+func TestLargeRequestsAreSignalledUnseen(t *testing.T) {
+	f := newFakeSIW(1)
+	half := device.SGE{Length: uint32(pageSize / 2)}
+	must(f.queue.post([]device.SendWR{
+		{ID: 1, Opcode: device.OpSend, NumSGE: 1},
+		{ID: 2, Opcode: device.OpWrite, NumSGE: 2},
+		{ID: 3, Opcode: device.OpSend, Flags: device.SendSignaled},
+	}, []device.SGE{half, half, half}))
+	assert.Zero(t, f.submitted[0].Flags)
+	assert.Equal(t, device.SendSignaled, f.submitted[1].Flags)
+	assert.Equal(t, []device.WRID{3}, f.arrive(2, 3))
+}
+
 func TestOwnRequestsLeaveNoCompletion(t *testing.T) {
 	f := newFakeSIW(1)
 	f.queue.postOwn(device.OpRead)
