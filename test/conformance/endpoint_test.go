@@ -17,7 +17,8 @@ func TestEndpointDefaultsFitTheDevice(t *testing.T) {
 	rig.Each(t, func(t *testing.T, h *rig.Host) {
 		end := h.NewEnd(ep.Config{})
 		assert.Equal(t, ep.Param{Zone: h.Zone, Config: ep.Config{
-			EVD: end.EVD, MaxRecvs: 64, MaxRequests: 64, MaxRecvSegments: 4, MaxRequestSegments: 4, MaxReadsIn: 16, MaxReadsOut: 16,
+			EVD: end.EVD, MaxRecvs: 64, MaxRequests: 64, MaxReadsIn: 16, MaxReadsOut: 16,
+			MaxRecvSegments: min(4, h.Attr.MaxRecvSegments), MaxRequestSegments: min(4, h.Attr.MaxRequestSegments),
 		}}, rig.Get(t, end.Query))
 	})
 }
@@ -91,6 +92,7 @@ func TestQueueWithoutAnEVDTakesNoWork(t *testing.T) {
 
 func TestModifyKeepsPostedReceives(t *testing.T) {
 	rig.Each(t, func(t *testing.T, h *rig.Host) {
+		h.Need(h.Attr.MaxRecvSegments >= 2, "MaxRecvSegments of 2")
 		end, inbox := h.NewEnd(ep.Config{}), h.Zeros(16)
 		end.Recv(1, inbox.Segment(0, 4), inbox.Segment(4, 4))
 		end.Recv(2, inbox.Segment(8, 8))

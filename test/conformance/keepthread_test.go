@@ -5,6 +5,7 @@ import (
 	"context"
 	"runtime"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -39,7 +40,10 @@ func TestOnlyKeepThreadSleepsInTheKernel(t *testing.T) {
 			require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
 			require.NoError(t, end.EVD.PostSoftware(0))
 			require.NoError(t, rig.Await(t, outcome).Err)
-			return strings.Contains(stacks.String(), "EpollWait") && strings.Contains(stacks.String(), "(*Waiter).Sleep")
+			return slices.ContainsFunc(strings.Split(stacks.String(), "\n\n"), func(stack string) bool {
+				// The reader of the device's events is no waiter, and may sleep so after a handshake.
+				return strings.Contains(stack, "EpollWait") && strings.Contains(stack, "(*Waiter).Sleep") && !strings.Contains(stack, "NextEvent")
+			})
 		}
 		keeping, _ := keepingPair(t, h)
 		rig.Until(t, "a waiter is seen in the kernel", func() bool { return seenAsleep(keeping) })

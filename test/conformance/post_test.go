@@ -20,6 +20,7 @@ import (
 
 func TestBadPostNeverReachesTheDevice(t *testing.T) {
 	rig.Each(t, func(t *testing.T, h *rig.Host) {
+		h.Need(h.Attr.MaxRecvSegments >= 2, "MaxRecvSegments of 2")
 		client, server := h.PairWith(ep.Config{MaxRecvSegments: 2, MaxRequestSegments: 2}, ep.Config{})
 		good, closed, remote := h.Zeros(16), h.Zeros(16), h.Peer().Zeros(16).Remote()
 		require.NoError(t, closed.Close())
