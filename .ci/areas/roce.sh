@@ -9,4 +9,5 @@ step_roce() {
   go test -count=1 -run '^TestModel$' ./internal/device/ibcm -schedules $((5000 * scale))
   go test -count=1 -run '^TestModel$' ./internal/device/roce/rc -schedules $((200 * scale))
   UDAPL_TEST_ADAPTERS=roce go test -race -count=1 -run '^TestRegressInOneProcess$' ./cmd/dapltest
+  go run ./cmd/dtest --self -P roce:127.0.0.1
 }

@@ -1,2 +1,2 @@
-// Package roce tests the embedded RoCE device against the kernel's, in the guest.
+// Package roce tests the embedded RoCE device against other peers: the kernel's, in the guest, and a bare connection manager.
 package roce

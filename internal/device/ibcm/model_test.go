@@ -2,7 +2,6 @@ package ibcm
 
 import (
 	"flag"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -31,12 +30,12 @@ func TestModel(t *testing.T) {
 	for seed := range uint64(*schedules) {
 		simulate(t, func(n *network, a, b *host) {
 			for _, life := range runSchedule(n, a, b, seed) {
-				seen[fmt.Sprint(life)]++
+				seen[string(life)]++
 			}
 		})
 	}
 	for _, life := range legalLives {
-		assert.Positive(t, seen[fmt.Sprint(life)], "no schedule gave %v", life)
+		assert.Positive(t, seen[string(life)], "no schedule gave %v", life)
 	}
 }
 

@@ -104,7 +104,9 @@ func (n *network) all(k kind) (found []datagram) {
 func (h *host) Send(source device.QPNum, to Address, mad []byte) {
 	n := h.net
 	parsed, err := parse(mad)
-	assert.NoError(n.t, err)
+	if !assert.NoError(n.t, err) {
+		return
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	d := datagram{parsed, source, to}

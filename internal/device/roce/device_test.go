@@ -154,15 +154,15 @@ func (r rawPeer) Send(from device.QPNum, to ibcm.Address, mad []byte) {
 }
 
 // await returns the next packet with an opcode.
-func (r rawPeer) await(op wire.Opcode) (h wire.Header, payload []byte) {
+func (r rawPeer) await(op wire.Opcode) (h wire.Header) {
 	require.NoError(r.t, r.socket.SetReadDeadline(time.Now().Add(testenv.Patience)))
 	packet := make([]byte, wire.MaxPacket)
 	for {
 		n, err := r.socket.Read(packet)
 		require.NoError(r.t, err)
-		payload, ok := h.Parse(packet[:n])
+		_, ok := h.Parse(packet[:n])
 		if ok && h.Opcode == op {
-			return h, payload
+			return h
 		}
 	}
 }
@@ -191,7 +191,7 @@ func TestAMarkedPacketGetsACongestionNotice(t *testing.T) {
 	require.NoError(t, raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_TOS, 3) }))
 	require.NoError(t, err)
 	peer.send(peer.packet(wire.Header{Opcode: wire.WriteOnly, PKey: device.DefaultPKey, DestQP: q.num, PSN: q.firstPSN}, nil))
-	notice, _ := peer.await(wire.CNP)
+	notice := peer.await(wire.CNP)
 	assert.Equal(t, attempt.Terms.QP, notice.DestQP)
 	h.Expect(device.Established) // by that packet, since no RTU was sent
 }

@@ -93,7 +93,10 @@ func (q *requester) transmit() bool {
 		return false
 	}
 	from := q.next
-	for q.current < q.sends.Tail() && q.step() {
+	for q.current < q.sends.Tail() {
+		if !q.step() {
+			break
+		}
 	}
 	if !q.c.stopped && q.unacked != q.unsent && !q.ackTimer.IsSet() {
 		q.startAckTimer()
@@ -276,6 +279,9 @@ func (q *requester) sent(end sequence, answered bool) {
 	}
 	q.next = end
 	if answered {
+		if q.requested == q.unacked {
+			q.ackTimer.Clear() // The peer owed nothing until now.
+		}
 		q.requested = end
 	}
 }

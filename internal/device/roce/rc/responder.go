@@ -132,7 +132,7 @@ func (s *responder) acceptData(h *wire.Header, payload int) {
 	s.accept(h.Opcode, 1)
 	if h.AckRequest {
 		s.owed = wire.ACK
-		s.delay.count(h.Opcode.Ends() && (h.Opcode.IsSend() || h.Opcode.HasImm()))
+		s.countACKRequest(h.Opcode.Ends() && (h.Opcode.IsSend() || h.Opcode.HasImm()))
 	}
 }
 

@@ -156,7 +156,7 @@ type delay struct {
 	listed   bool // with the poller
 }
 
-func (d *delay) count(isMessage bool) {
+func (d *delay) countACKRequest(isMessage bool) {
 	d.requests++
 	d.urgent = d.urgent || !isMessage
 	d.received = d.received || isMessage
