@@ -188,10 +188,7 @@ func (s *Stream) completionFlags(buffer *pool.Buffer) dat.CompletionFlags {
 	s.unsignalled++
 	s.unsignalledBytes += len(buffer.Bytes)
 	due := s.unsignalled >= signalMessages || s.unsignalledBytes >= signalBytes
-	// The kernel's soft iWARP lends TCP the pages of a long unsignalled send, which must
-	// then not change for longer than any completion tells.
-	mayBeLent := buffer.Class > pool.Size1K && s.conn.Engine.IWARP() && !s.conn.Engine.Embedded()
-	if !due && !mayBeLent && buffer != s.reserve && !s.flow.finished {
+	if !due && buffer != s.reserve && !s.flow.finished {
 		return dat.CompletionSuppress
 	}
 	s.unsignalled, s.unsignalledBytes = 0, 0
