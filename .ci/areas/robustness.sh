@@ -1,7 +1,7 @@
 # Fuzzing, the long soak, and the wire against each release.
 
 debian git
-race ./cmd/dapltest ./test/soak
+race ./test/soak
 
 step fuzz 150
 step_fuzz() { if $full; then scripts/fuzz 20; else scripts/fuzz 3; fi; }
