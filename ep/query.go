@@ -22,6 +22,9 @@ type Param struct {
 	// Local and Remote are the ends of the latest attempt, as far as they are
 	// known. After a redirect, Remote is where the attempt ended up.
 	Local, Remote netip.AddrPort
+	// SharedMemory reports whether the present connection runs through shared memory, as
+	// one between local ends on the adapter "shm" does, and not on the adapter's network.
+	SharedMemory bool
 	// TimewaitExit is when the latest attempt left timewait; zero until it has.
 	TimewaitExit time.Time
 
@@ -78,12 +81,21 @@ func (e *EP) Query() (Param, error) {
 		param.TimewaitExit = a.releasedAt
 		if a.established && e.state != dat.StateDisconnected && e.state != dat.StateUnconnected {
 			param.MaxReadsOut = cmp.Or(a.readsOut, dat.None)
+			param.SharedMemory = a.sharesMemory()
 		}
 	}
 	stats := e.queues.Stats()
 	param.PendingRequests, param.PendingRecvs, param.UnclaimedRecvs = stats.Requests.Pending, stats.Receives.Pending, stats.Unclaimed
 	param.Counters = e.counters(&stats)
 	return param, nil
+}
+
+func (a *attempt) sharesMemory() bool {
+	if a.link == nil {
+		return false
+	}
+	qp, canShare := a.link.QP.(device.SharingQP)
+	return canShare && qp.SharedMemory()
 }
 
 func (e *EP) counters(stats *workq.Stats) Counters {

@@ -19,3 +19,9 @@ type AcknowledgedQP interface {
 	// gone. Any goroutine may call it.
 	Unacknowledged() (bytes int, known bool)
 }
+
+// SharingQP is a [QP] that may reach its peer through shared memory.
+type SharingQP interface {
+	// SharedMemory reports whether its connection does. Any goroutine may call it.
+	SharedMemory() bool
+}

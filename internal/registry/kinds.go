@@ -14,6 +14,7 @@ import (
 // order, except that a reserved name is matched before anything else.
 var kinds = []kind{
 	hardware{},
+	embedded{name: "shm", summary: "embedded iWARP, over shared memory to local peers", openAt: openSharedMemory},
 	embedded{name: "roce", summary: "embedded RoCEv2 over UDP", needsAddr: true, check: roce.Check, openAt: openRoCE},
 	embedded{name: nameSoft, summary: "embedded iWARP over TCP", reserved: true, openAt: openSoft},
 }
@@ -41,6 +42,10 @@ func (hardware) open(addr netip.Addr, settings Settings) (device.Device, error) 
 
 func openSoft(addr netip.Addr, settings Settings) (device.Device, error) {
 	return soft.Open(soft.Config{Addr: addr, Logger: settings.Logger, Settings: settings.Soft})
+}
+
+func openSharedMemory(addr netip.Addr, settings Settings) (device.Device, error) {
+	return soft.Open(soft.Config{Addr: addr, Logger: settings.Logger, Settings: settings.Soft, SharedMemory: true})
 }
 
 func openRoCE(addr netip.Addr, settings Settings) (device.Device, error) {

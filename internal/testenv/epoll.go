@@ -3,4 +3,4 @@
 package testenv
 
 // needingEpoll is the embedded adapters that have no portable path.
-var needingEpoll = []Adapter{EmbeddedRoCE}
+var needingEpoll = []Adapter{SharedMemory, EmbeddedRoCE}

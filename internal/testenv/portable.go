@@ -2,5 +2,5 @@
 
 package testenv
 
-// needingEpoll is empty, since those adapters refuse to open in this build.
+// needingEpoll is empty, since those adapters refuse to open in this build, or are plain soft.
 var needingEpoll []Adapter

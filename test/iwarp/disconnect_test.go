@@ -78,12 +78,12 @@ func (p *program) outcomes() map[dat.Status]int {
 	return counts
 }
 
-func connectedPrograms(t *testing.T) (active, passive *program) {
+func connect(t *testing.T, dialler, listener testenv.Adapter) (active, passive *program) {
 	config := ia.SoftConfig{ReceiveWait: testenv.Patience}
-	passive, active = newProgram(t, testenv.Soft.Name, config), newProgram(t, testenv.Soft.Name, config)
+	passive, active = newProgram(t, listener.Name, config), newProgram(t, dialler.Name, config)
 	point, err := passive.adapter.Listen(dat.AnyQualifier, passive.events, ia.ListenOptions{})
 	require.NoError(t, err)
-	require.NoError(t, active.endpoint.Connect(testenv.Soft.Addr, point.Qualifier(), ep.ConnectOptions{}))
+	require.NoError(t, active.endpoint.Connect(listener.Addr, point.Qualifier(), ep.ConnectOptions{}))
 	require.NoError(t, passive.endpoint.Accept(passive.await(dat.ConnectionRequest).CR, ep.AcceptOptions{}))
 	active.await(dat.Established)
 	passive.await(dat.Established)
@@ -91,7 +91,7 @@ func connectedPrograms(t *testing.T) (active, passive *program) {
 }
 
 func TestAbruptDisconnectFlushesSuppressedSendsThatNeverLeft(t *testing.T) {
-	a, b := connectedPrograms(t)
+	a, b := connect(t, testenv.Soft, testenv.Soft)
 	source := a.register(largeSends * largeSend)
 	for range largeSends {
 		require.NoError(t, a.endpoint.PostSend(0, dat.CompletionSuppress, source.All()))
@@ -102,7 +102,7 @@ func TestAbruptDisconnectFlushesSuppressedSendsThatNeverLeft(t *testing.T) {
 }
 
 func TestGracefulDisconnectOnBothSidesDeliversEverySend(t *testing.T) {
-	a, b := connectedPrograms(t)
+	a, b := connect(t, testenv.Soft, testenv.Soft)
 	source, inbox := a.register(largeSend), b.register(largeSend)
 	for range largeSends {
 		require.NoError(t, b.endpoint.PostRecv(0, inbox.All()))

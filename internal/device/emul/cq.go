@@ -14,6 +14,10 @@ type waiter struct {
 	signals    chan struct{}          // means only "look again"
 	sleepsIn   atomic.Pointer[Poller] // set while it sleeps as the leader
 	following  link[waiter]           // guarded by its poller's lock
+
+	// These belong to the caller of Park, which may spin first.
+	spin                      spinner
+	spinsSkipped, spinsToSkip int // after the last spin in vain, and how many of those are left
 }
 
 // wake sets the flag before it looks where the waiter is, and the waiter says

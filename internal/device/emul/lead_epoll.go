@@ -15,6 +15,7 @@ func (p *Poller) lead(w *waiter) {
 	defer p.leading.Done()
 	p.mu.Unlock()
 	p.endDirect()
+	p.stopAllPolling()
 	for onThread := w.keepThread; ; {
 		// The flag is read after Resume, so no wake is lost.
 		w.sleepsIn.Store(p)

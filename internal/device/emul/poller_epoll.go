@@ -37,6 +37,9 @@ type Poller struct {
 	inSet   atomic.Int32 // how many watches it holds
 	writes  writeWatch
 
+	inMemory atomic.Int32 // how many watches are of memory
+	polled   polledSet
+
 	// parking is the leader's. While there is none, mu guards it, and spinners conceal
 	// the set from the netpoller: each message would wake a thread for nothing.
 	parking *park.Waiter
@@ -187,6 +190,7 @@ func (p *Poller) reviewLease() {
 	var ready readyList
 	ready.collect(p.set)
 	p.serve(&ready, 0)
+	p.pollMemory(&spinner{passes: 1})
 	p.mu.Lock()
 	if p.writes.seen.Load() {
 		p.withheld = leasesWithheld
@@ -196,6 +200,12 @@ func (p *Poller) reviewLease() {
 // park serves the descriptors, or waits for its turn to, until w is woken.
 func (p *Poller) park(w *waiter) {
 	p.flush()
+	if p.inMemory.Load() > 0 {
+		p.spinFirst(w)
+		if w.woken.Load() {
+			return
+		}
+	}
 	p.mu.Lock()
 	for p.leader != nil && !w.woken.Load() {
 		if p.leader == &p.standby {

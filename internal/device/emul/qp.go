@@ -153,6 +153,15 @@ func (q *QP) Unacknowledged() (bytes int, known bool) {
 	return 0, false
 }
 
+// SharedMemory implements [device.SharingQP]. It is false unless the Conn has that method too.
+func (q *QP) SharedMemory() bool {
+	if c := q.conn.Load(); c != nil {
+		wire, ok := (*c).(device.SharingQP)
+		return ok && wire.SharedMemory()
+	}
+	return false
+}
+
 // Counts implements [device.Counter], with the Conn's counts if it has that method too.
 func (q *QP) Counts() (counts device.Counts) {
 	if c := q.conn.Load(); c != nil {

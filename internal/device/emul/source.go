@@ -3,6 +3,7 @@ package emul
 import "sync"
 
 // Readiness is why a [Source] is served. It may be stale, and then costs a system call in vain.
+// A source that is polled is served with neither Readable nor Writable.
 type Readiness uint8
 
 // The reasons.
@@ -17,6 +18,6 @@ const (
 type Source interface {
 	sync.Locker
 	// Serve takes the lock, does what it can without blocking, and reports whether
-	// anything arrived. It may still be called after its Watch has closed.
+	// there was anything to do. It may still be called after its Watch has closed.
 	Serve(Readiness) bool
 }

@@ -22,35 +22,59 @@ type spinner struct {
 	repeats int
 }
 
-// progress makes one pass over the descriptors.
-func (p *Poller) progress(spin *spinner) {
+// progress makes one pass over the sources, and reports whether it found work.
+func (p *Poller) progress(spin *spinner) (worked bool) {
 	if p.postponed.stale() {
 		p.flush()
-		return
+		return true
 	}
 	spin.passes++
 	spin.credit++
-	direct := p.direct.Load()
-	if direct != nil && direct.source.Serve(Readable|IfIdle) {
-		spin.credit += busyPass
-		spin.repeats = 0
+	askEpoll := p.inSet.Load() > 0
+	if direct := p.direct.Load(); direct != nil {
+		askEpoll = askEpoll && spin.passes%othersEvery == 0
+		if direct.source.Serve(Readable | IfIdle) {
+			spin.repeats, worked = 0, true
+		}
 	}
-	if p.inSet.Load() > 0 && (direct == nil || spin.passes%othersEvery == 0) {
-		p.serveReady(spin)
+	if p.polled.n.Load() > 0 {
+		onlyMemory := p.inSet.Load() <= p.inMemory.Load()
+		askEpoll = askEpoll && (spin.passes%epollEvery == 0 || !onlyMemory && spin.passes%othersEvery == 0)
+		worked = p.pollMemory(spin) || worked
+	}
+	if askEpoll && p.serveReady(spin) {
+		worked = true
+	}
+	if worked {
+		spin.credit += busyPass
 	}
 	if spin.credit >= passesPerLease {
 		spin.credit = 0
 		p.takeLease()
 	}
+	return worked
 }
 
-func (p *Poller) serveReady(spin *spinner) {
+func (p *Poller) serveReady(spin *spinner) bool {
 	var ready readyList
 	if !ready.collect(p.set) {
-		return
+		return false
 	}
 	p.serve(&ready, IfIdle)
-	spin.credit += busyPass
+	p.noteAlone(spin, &ready)
+	if p.inMemory.Load() == 0 {
+		return true
+	}
+	for _, event := range ready.events[:ready.n] {
+		if w := p.watches.get(event.Fd); w != nil && w.inMemory {
+			w.startPolling()
+		}
+	}
+	return true
+}
+
+// noteAlone starts and ends the direct reading of a descriptor that is the only one ready.
+func (p *Poller) noteAlone(spin *spinner, ready *readyList) {
 	slot := ready.events[0].Fd
 	if ready.n > 1 || slot != spin.lastOne {
 		spin.lastOne, spin.repeats = slot, 0
@@ -66,25 +90,27 @@ func (p *Poller) serveReady(spin *spinner) {
 	}
 }
 
-// takeLease sends the standby away and conceals the set from the netpoller, unless a waiter needs it.
-func (p *Poller) takeLease() {
+// takeLease sends the standby away and conceals the set from the netpoller, unless a
+// waiter needs it. It reports whether the caller has the lease.
+func (p *Poller) takeLease() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	waiterLeads := p.leader != nil && p.leader != &p.standby
 	if waiterLeads || p.closed || !p.grantLease() {
-		return
+		return false
 	}
 	if p.leader == nil {
 		p.parking.Conceal(true)
 	} else {
 		p.standby.wake()
 	}
+	return true
 }
 
 // startDirect takes w out of the epoll set, which saves the receiver a system
 // call for each message and the sender a wake-up. The next leader puts it back.
 func (p *Poller) startDirect(w *Watch) {
-	if w == nil || w == p.direct.Load() {
+	if w == nil || w.inMemory || w == p.direct.Load() {
 		return
 	}
 	p.endDirect()

@@ -24,6 +24,11 @@ type Watch struct {
 	wanted Readiness
 	direct bool      // a spinner reads it without asking epoll
 	asked  Readiness // of epoll; with nothing, the descriptor is not in the set
+	closed bool
+
+	inMemory bool
+	polled   bool
+	busy     atomic.Bool // since a spinner last looked for idle watches
 }
 
 // Watch has source served whenever fd is ready for what [Watch.Want] names. The descriptor
@@ -74,6 +79,11 @@ func (w *Watch) ask(wanted Readiness) error {
 // that has yet to exec holds a copy.
 func (w *Watch) Close() {
 	_ = w.Want(0)
+	w.closed = true
+	if w.inMemory {
+		w.leavePolled()
+		w.poller.inMemory.Add(-1)
+	}
 	w.poller.direct.CompareAndSwap(w, nil)
 	w.poller.watches.remove(w.slot)
 }

@@ -14,7 +14,7 @@ import (
 // This file is the passive side's handshake.
 
 // admit keeps an inbound request until it is answered.
-func (h *handshake) admit(tcp *net.TCPConn, request wire.Handshake) error {
+func (h *handshake) admit(tcp *net.TCPConn, shared transport, request wire.Handshake) error {
 	c := h.conn
 	c.Lock()
 	defer c.Unlock()
@@ -25,7 +25,7 @@ func (h *handshake) admit(tcp *net.TCPConn, request wire.Handshake) error {
 		return errMarkers
 	}
 	_ = tcp.SetDeadline(time.Time{})
-	return c.adopt(tcp)
+	return c.adopt(tcp, shared)
 }
 
 // expectNothing reads from a requester, which may not send before the answer.
@@ -41,7 +41,7 @@ func (h *handshake) expectNothing() {
 func (h *handshake) reply(privateData []byte) wire.Handshake {
 	return wire.Handshake{
 		Revision: h.request.Revision, Enhanced: h.request.Enhanced, PeerToPeer: h.request.PeerToPeer,
-		CRC: h.request.CRC || !h.conn.dev.config.NoCRC, PrivateData: privateData,
+		CRC: !h.conn.shared && (h.request.CRC || !h.conn.dev.config.NoCRC), PrivateData: privateData,
 	}
 }
 

@@ -27,6 +27,7 @@ type batch struct {
 	cut    int      // how much of copied is in pieces
 	pieces [][]byte // the frames, in order
 	held   []heldSpan
+	limit  int // of its size
 	lent   int // the bytes of the pieces that are held
 
 	crc   bool
@@ -51,12 +52,12 @@ var batches = sync.Pool{New: func() any {
 	}
 }}
 
-func (c *bufferCache) borrowBatch(crc bool) *batch {
+func (c *bufferCache) borrowBatch(limit int, crc bool) *batch {
 	b := c.batch.Swap(nil)
 	if b == nil {
 		b = batches.Get().(*batch)
 	}
-	b.crc = crc
+	b.limit, b.crc = limit, crc
 	return b
 }
 
@@ -77,7 +78,7 @@ func (b *batch) size() int { return len(b.copied) + b.lent }
 // fits reports whether there is room for a frame of n bytes from any number of
 // SGEs, and for a control frame after it.
 func (b *batch) fits(n int) bool {
-	return b.size()+frameOverhead+n+controlRoom <= largeSize && len(b.pieces)+2*emul.MaxSGE < maxPieces
+	return b.size()+frameOverhead+n+controlRoom <= b.limit && len(b.pieces)+2*emul.MaxSGE < maxPieces
 }
 
 // control adds a whole message that carries no application data.

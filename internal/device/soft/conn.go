@@ -42,7 +42,7 @@ type conn struct {
 	buffers   *bufferCache // of qp's poller
 
 	// The terms, which only the handshake sets.
-	crc               bool
+	shared, crc       bool // Shared memory needs no CRC.
 	readsIn, readsOut int
 
 	handshake handshake
@@ -110,21 +110,29 @@ func (c *conn) Unlock() {
 }
 
 // Serve implements [emul.Source].
-func (c *conn) Serve(ready emul.Readiness) (arrived bool) {
+func (c *conn) Serve(ready emul.Readiness) bool {
 	if ready&emul.IfIdle == 0 {
 		c.mu.Lock()
 	} else if !c.mu.TryLock() {
 		return false
 	}
-	if ready&emul.Readable != 0 && c.state != closed {
-		arrived = c.reader.receive()
+	if c.transport == nil {
+		c.mu.Unlock()
+		return false
 	}
+	polled := ready == emul.IfIdle
+	ready = c.transport.ready(ready)
+	if polled && ready == 0 {
+		c.mu.Unlock() // Nothing has changed.
+		return false
+	}
+	arrived := ready&emul.Readable != 0 && c.reader.receive()
 	// What arrived may ask for a response, or lift a fence.
 	if ready&emul.Writable != 0 || arrived && !c.writer.blocked() {
 		c.writer.transmit()
 	}
 	c.Unlock()
-	return arrived
+	return arrived || polled
 }
 
 // conclude raises the connection's last event.

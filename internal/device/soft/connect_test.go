@@ -37,7 +37,7 @@ func TestConnectCarriesTermsAndAddresses(t *testing.T) {
 			if err := checkLocal(addr); err != nil && os.Getenv("CI") == "" {
 				t.Skip(err)
 			}
-			near, far := newHostAt(t, netip.IPv4Unspecified(), Settings{NoCRC: true}), newHostAt(t, addr, Settings{})
+			near, far := newHost(t, Config{Addr: netip.IPv4Unspecified(), Settings: Settings{NoCRC: true}}), newHost(t, Config{Addr: addr})
 			question, answer := bytes.Repeat([]byte("q"), maxPrivateData), bytes.Repeat([]byte("a"), maxPrivateData)
 			dst := far.Listen()
 			a := near.NewEnd(device.QPConfig{}).Connect(dst, device.ConnParam{PrivateData: question, ReadsIn: 3, ReadsOut: 9})
@@ -166,7 +166,7 @@ func successes(completions []device.Completion) (n int) {
 }
 
 func TestAbruptEndLosesNoCompletedSend(t *testing.T) {
-	withAndWithoutCRC(t, func(t *testing.T, config Settings) {
+	onEveryTransport(t, func(t *testing.T, config Config) {
 		const size, count = 300_000, 200
 		config.ReceiveWait = patience
 		a, b := newPair(t, config)
@@ -176,7 +176,7 @@ func TestAbruptEndLosesNoCompletedSend(t *testing.T) {
 			a.Post(device.SendWR{Opcode: device.OpSend, Flags: signalled}, source.All())
 		}
 		b.Send(inbox.SGE(0, 1)) // input that is never read must not turn the close into a reset
-		until(a, func(c *conn) bool { return len(c.writer.backlog) > 0 })
+		until(a, func(c *conn) bool { return c.writer.blocked() })
 		a.Abort()
 		completed := 1 + successes(a.Drain())
 		require.NoError(t, source.Deregister())

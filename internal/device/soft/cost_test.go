@@ -32,7 +32,7 @@ func TestTransfersDoNotAllocate(t *testing.T) {
 	if emul.RaceDetector {
 		t.Skip("the race detector makes sync.Pool drop buffers")
 	}
-	withAndWithoutCRC(t, func(t *testing.T, config Settings) {
+	onEveryTransport(t, func(t *testing.T, config Config) {
 		a, b := newPair(t, config)
 		local, remote, got := a.Random(1<<20), b.Random(1<<20), make([]device.Completion, 1)
 		other := a.Random(1 << 20) // a second key defeats the key caches

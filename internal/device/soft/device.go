@@ -32,6 +32,8 @@ type Config struct {
 	// Logger is told of inbound connections that never became requests, and of
 	// faults. By default nothing is logged.
 	Logger *slog.Logger
+	// SharedMemory makes the device "shm", which reaches local peers of its kind that way.
+	SharedMemory bool
 	Settings
 }
 
@@ -89,8 +91,12 @@ func newAdapter(config Config, pollers []*emul.Poller) *adapter {
 	config.Settings = config.withDefaults()
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	d := &adapter{config: config, pollers: pollers, buffers: map[*emul.Poller]*bufferCache{}, conns: map[*conn]struct{}{}}
+	name := "soft"
+	if config.SharedMemory {
+		name = "shm"
+	}
 	d.Device = emul.NewDevice(device.Attr{
-		Name: "soft", Transport: device.IWARP, Addr: config.Addr,
+		Name: name, Transport: device.IWARP, Addr: config.Addr,
 		Caps:       device.CapLateAnswer | device.CapWatchesPeer,
 		MaxReadsIn: maxReads, MaxReadsOut: maxReads,
 		MaxConnectData: maxPrivateData, MaxAcceptData: maxPrivateData, MaxRejectData: maxPrivateData,

@@ -1,6 +1,7 @@
 package soft
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -17,14 +18,14 @@ import (
 func (h *handshake) dial(param device.ConnParam, tos uint8) {
 	c := h.conn
 	request := wire.Handshake{
-		Revision: 2, CRC: !c.dev.config.NoCRC, PrivateData: param.PrivateData,
+		Revision: 2, CRC: !c.dev.config.NoCRC,
 		Enhanced: true, IRD: uint16(param.ReadsIn), ORD: uint16(param.ReadsOut),
 		PeerToPeer: true, RTR: wire.RTRSend | wire.RTRWrite,
 	}
 	if param.ReadsOut > 0 {
 		request.RTR |= wire.RTRRead
 	}
-	encoded := request.Append(nil, wire.Request)
+	request.PrivateData = bytes.Clone(param.PrivateData)
 
 	c.Lock()
 	defer c.Unlock()
@@ -36,11 +37,11 @@ func (h *handshake) dial(param device.ConnParam, tos uint8) {
 	}
 	c.dev.workers.Go(func() {
 		defer cancel()
-		h.exchange(ctx, encoded, request.RTR, tos)
+		h.exchange(ctx, &request, tos)
 	})
 }
 
-func (h *handshake) exchange(ctx context.Context, request []byte, offered wire.RTR, tos uint8) {
+func (h *handshake) exchange(ctx context.Context, request *wire.Handshake, tos uint8) {
 	c := h.conn
 	tcp, err := c.dev.connect(ctx, c.remote, tos)
 	if err != nil {
@@ -49,21 +50,36 @@ func (h *handshake) exchange(ctx context.Context, request []byte, offered wire.R
 		h.dialFailed(device.Event{Kind: device.CallFailed, Err: err})
 		return
 	}
-	_, _ = tcp.Write(request) // A write that fails makes the read fail too.
-	reply, err := readHandshake(ctx, tcp, wire.Reply)
+	request.Share = c.dev.mayShare(c.remote.Addr())
+	_, _ = tcp.Write(request.Append(nil, wire.Request)) // A write that fails makes the read fail too.
+	var shared transport
+	var reply wire.Handshake
+	err = unlessCancelled(ctx, tcp, func() (err error) {
+		var input io.Reader = tcp
+		if request.Share {
+			shared, input, err = takeSharing(c, tcp)
+		}
+		if err == nil {
+			reply, err = wire.ReadHandshake(input, wire.Reply)
+		}
+		return err
+	})
 
 	c.Lock()
 	defer c.Unlock()
 	failure := replyFailure(reply, err)
 	if failure.Kind == 0 && c.state == dialling {
-		err := c.adopt(tcp)
+		err := c.adopt(tcp, shared)
 		if err == nil {
-			h.agree(reply, offered)
+			if c.shared {
+				_ = tcp.Close()
+			}
+			h.agree(reply, request.RTR)
 			return
 		}
 		failure = device.Event{Kind: device.CallFailed, Err: err}
 	}
-	_ = tcp.Close()
+	discard(tcp, shared)
 	h.dialFailed(failure)
 }
 
@@ -80,6 +96,10 @@ func replyFailure(reply wire.Handshake, err error) device.Event {
 			Kind: device.Rejected,
 			Err:  fmt.Errorf("the peer closed the connection without an answer: %w", syscall.ECONNRESET),
 		}
+	case errors.Is(err, syscall.EPROTO):
+		return device.Event{Kind: device.ConnectError, Err: err}
+	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENOMEM):
+		return device.Event{Kind: device.CallFailed, Err: err}
 	case err != nil:
 		return device.Event{Kind: device.Unreachable, Err: err}
 	case reply.Reject:
@@ -108,7 +128,7 @@ func (h *handshake) dialFailed(event device.Event) {
 // agree takes the acceptor's terms.
 func (h *handshake) agree(reply wire.Handshake, offered wire.RTR) {
 	c := h.conn
-	c.state, c.crc = confirming, reply.CRC || !c.dev.config.NoCRC
+	c.state, c.crc = confirming, !c.shared && (reply.CRC || !c.dev.config.NoCRC)
 	c.startServing()
 	if reply.Enhanced {
 		c.readsOut = min(c.readsOut, int(reply.IRD))

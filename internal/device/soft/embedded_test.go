@@ -16,7 +16,7 @@ import (
 // Only the race detector can fail this test's first half. The program changes a store
 // that its peer reads, and looks at memory that its peer changes, with no event between.
 func TestOneSidedAccessesAreNoDataRace(t *testing.T) {
-	withAndWithoutCRC(t, func(t *testing.T, config Settings) {
+	onEveryTransport(t, func(t *testing.T, config Config) {
 		const size = 4 << 20 // enough to leave a backlog
 		a, b := newPair(t, config)
 		local, store := a.Random(size), b.Register(size, allAccess)

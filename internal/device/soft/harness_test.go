@@ -1,6 +1,7 @@
 package soft
 
 import (
+	"cmp"
 	"net/netip"
 	"testing"
 	"time"
@@ -32,26 +33,37 @@ var (
 	terms    = devicetest.Terms()
 )
 
-func openAt(t testing.TB, addr netip.Addr, settings Settings) device.Device {
+// setup is a device's settings, alone or with more. The address is loopback by default.
+type setup interface{ Settings | Config }
+
+func openDevice[S setup](t testing.TB, s S) device.Device {
 	t.Helper()
-	dev, err := Open(Config{Addr: addr, Settings: settings})
+	config, isConfig := any(s).(Config)
+	if !isConfig {
+		config.Settings = any(s).(Settings)
+	}
+	config.Addr = cmp.Or(config.Addr, loopback)
+	dev, err := Open(config)
 	require.NoError(t, err)
 	return dev
 }
 
-func newHostAt(t testing.TB, addr netip.Addr, settings Settings) *host {
+func newHost[S setup](t testing.TB, s S) *host {
 	t.Helper()
-	return devicetest.NewHost(t, openAt(t, addr, settings))
+	return devicetest.NewHost(t, openDevice(t, s))
 }
 
-func newHost(t testing.TB, settings Settings) *host {
+func newPair[S setup](t testing.TB, s S) (active, passive *end) {
 	t.Helper()
-	return newHostAt(t, loopback, settings)
+	return devicetest.Pair(newHost(t, s), newHost(t, s))
 }
 
-func newPair(t testing.TB, settings Settings) (active, passive *end) {
-	t.Helper()
-	return devicetest.Pair(newHost(t, settings), newHost(t, settings))
+// onEveryTransport runs a test over TCP, with and without CRCs, and over shared memory.
+func onEveryTransport(t *testing.T, test func(*testing.T, Config)) {
+	withAndWithoutCRC(t, func(t *testing.T, settings Settings) { test(t, Config{Settings: settings}) })
+	if canShare {
+		t.Run("shm", func(t *testing.T) { test(t, Config{SharedMemory: true}) })
+	}
 }
 
 // withAndWithoutCRC runs a test both ways, since input takes different paths.

@@ -119,19 +119,27 @@ func (l *listener) freeSlot() { <-l.slots }
 // greet reads tcp's request and raises it.
 func (l *listener) greet(tcp *net.TCPConn, entry *list.Element) {
 	d := l.id.dev
-	request, err := readHandshake(l.ctx, tcp, wire.Request)
+	id := &cmID{dev: d}
+	c := newConn(id, requested, addrPort(tcp.RemoteAddr()))
+	id.conn = c
+	var request wire.Handshake
+	var shared transport
+	err := unlessCancelled(l.ctx, tcp, func() (err error) {
+		request, err = wire.ReadHandshake(tcp, wire.Request)
+		if err == nil && request.Share && d.config.SharedMemory {
+			shared, err = offerSharing(c, tcp)
+		}
+		return err
+	})
 	l.mu.Lock()
 	l.reading.Remove(entry)
 	l.mu.Unlock()
 
-	id := &cmID{dev: d}
-	c := newConn(id, requested, addrPort(tcp.RemoteAddr()))
-	id.conn = c
 	if err == nil {
-		err = c.handshake.admit(tcp, request)
+		err = c.handshake.admit(tcp, shared, request)
 	}
 	if err != nil {
-		_ = tcp.Close()
+		discard(tcp, shared)
 		l.freeSlot()
 		if l.ctx.Err() == nil {
 			d.config.Logger.Info("dropped an inbound connection", "peer", c.remote, "error", err)

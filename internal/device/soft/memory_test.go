@@ -125,7 +125,7 @@ func TestLocalAccessIsChecked(t *testing.T) {
 
 // TestUnmappedAfterDeregister shows that reads stop too.
 func TestDeregisterIsAFence(t *testing.T) {
-	withAndWithoutCRC(t, func(t *testing.T, config Settings) {
+	onEveryTransport(t, func(t *testing.T, config Config) {
 		for _, op := range []device.Opcode{device.OpWrite, device.OpRead} {
 			a, b := newPair(t, config)
 			local, target := a.Random(1<<20), b.Register(1<<20, allAccess)

@@ -36,7 +36,7 @@ func TestNoRoute(t *testing.T) {
 		netip.IPv4Unspecified(): "198.51.100.1:7",
 		loopback:                "192.0.2.150:7", // on the link, but not from there
 	} {
-		h := newHostAt(t, local, Settings{})
+		h := newHost(t, Config{Addr: local})
 		h.NewEnd(device.QPConfig{}).Connect(netip.MustParseAddrPort(dst), terms)
 		require.ErrorIs(t, h.Expect(device.CallFailed).Err, syscall.ENETUNREACH)
 	}

@@ -66,7 +66,7 @@ func TestPageFaultCostsOneConnection(t *testing.T) {
 			s.b.Send(s.good.SGE(0, s.n))
 		}},
 	}
-	withAndWithoutCRC(t, func(t *testing.T, config Settings) {
+	onEveryTransport(t, func(t *testing.T, config Config) {
 		near, far := newHost(t, config), newHost(t, config)
 		bystander, _ := devicetest.Pair(near, far)
 		good := far.Random(size)
@@ -96,7 +96,7 @@ func TestPageFaultCostsOneConnection(t *testing.T) {
 
 // A touch after Deregister would end the connection with a page fault instead.
 func TestUnmappedAfterDeregister(t *testing.T) {
-	withAndWithoutCRC(t, func(t *testing.T, config Settings) {
+	onEveryTransport(t, func(t *testing.T, config Config) {
 		for _, op := range []device.Opcode{device.OpWrite, device.OpRead} {
 			a, b := newPair(t, config)
 			local := a.Random(1 << 20)

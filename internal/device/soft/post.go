@@ -65,6 +65,13 @@ func (c *conn) Delivered() uint64 {
 	return min(c.writer.delivered(), c.writer.requestsEnd) + c.reader.responseBytes
 }
 
+// SharedMemory implements [device.SharingQP].
+func (c *conn) SharedMemory() bool {
+	c.Lock()
+	defer c.Unlock()
+	return c.shared
+}
+
 // Unacknowledged implements [device.AcknowledgedQP].
 func (c *conn) Unacknowledged() (bytes int, known bool) {
 	c.Lock()

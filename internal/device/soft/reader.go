@@ -16,6 +16,10 @@ const (
 	directMin = 4 << 10
 	// stagedRead is how much is then read at once where a frame's size is unknown.
 	stagedRead = 32 << 10
+	// stagedShared is the same where a read is no system call.
+	stagedShared = 2 << 10
+	// lastBytes of a payload are never read in place, so that they can land last.
+	lastBytes = 8
 )
 
 // reader is the inbound half of a connection. It can stop at any byte. This file cuts
@@ -123,7 +127,11 @@ func (r *reader) read() (bool, error) {
 		if r.inFrame && r.left >= directMin {
 			return r.readInPlace(room)
 		}
-		room = room[:min(len(room), stagedRead)]
+		staged := stagedRead
+		if c.shared {
+			staged = stagedShared
+		}
+		room = room[:min(len(room), staged)]
 	}
 	n, err := c.transport.read(room, nil)
 	r.input.added(n)
@@ -131,14 +139,14 @@ func (r *reader) read() (bool, error) {
 	return n == len(room), err
 }
 
-// readInPlace reads payload to where it belongs, and the next header to room.
+// readInPlace reads payload to where it belongs, and its end and the next header to room.
 func (r *reader) readInPlace(room []byte) (bool, error) {
-	target := r.target(r.left)
+	target := r.target(r.left - lastBytes)
 	if target.Bytes == nil {
 		return true, nil
 	}
-	room = room[:r.trailer+wire.UntaggedSize]
-	if len(target.Bytes) < r.left {
+	room = room[:lastBytes+r.trailer+wire.UntaggedSize]
+	if len(target.Bytes) < r.left-lastBytes {
 		room = nil
 	}
 	n, err := r.conn.transport.read(target.Bytes, room)

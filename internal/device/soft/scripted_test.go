@@ -52,17 +52,19 @@ func (s *scriptedTransport) write(pieces [][]byte) (int, error) {
 	return n, nil
 }
 
-func (*scriptedTransport) serveFrom(*emul.Poller)     {}
-func (*scriptedTransport) want(emul.Readiness) error  { return nil }
-func (s *scriptedTransport) segmentSize() int         { return s.segment }
-func (*scriptedTransport) flushed() bool              { return true }
-func (s *scriptedTransport) undelivered() (int, bool) { return s.unread, true }
-func (*scriptedTransport) limitStalls(time.Duration)  {}
-func (s *scriptedTransport) silence() time.Duration   { return s.silentFor }
-func (*scriptedTransport) hungUp() bool               { return false }
-func (*scriptedTransport) setTOS(uint8)               {}
-func (s *scriptedTransport) closeWrite()              { s.closedWrite = true }
-func (*scriptedTransport) close()                     {}
+func (*scriptedTransport) ready(reported emul.Readiness) emul.Readiness { return reported }
+func (*scriptedTransport) room() int                                    { return largeSize }
+func (*scriptedTransport) serveFrom(*emul.Poller)                       {}
+func (*scriptedTransport) want(emul.Readiness) error                    { return nil }
+func (s *scriptedTransport) segmentSize() int                           { return s.segment }
+func (*scriptedTransport) flushed() bool                                { return true }
+func (s *scriptedTransport) undelivered() (int, bool)                   { return s.unread, true }
+func (*scriptedTransport) limitStalls(time.Duration)                    {}
+func (s *scriptedTransport) silence() time.Duration                     { return s.silentFor }
+func (*scriptedTransport) hungUp() bool                                 { return false }
+func (*scriptedTransport) setTOS(uint8)                                 {}
+func (s *scriptedTransport) closeWrite()                                { s.closedWrite = true }
+func (*scriptedTransport) close()                                       {}
 
 // scriptedPoller watches nothing, and serves every scripted device.
 var scriptedPoller = sync.OnceValues(emul.NewPoller)

@@ -165,7 +165,9 @@ func (s *rawSocket) segmentSize() int {
 	return size
 }
 
-func (*rawSocket) flushed() bool { return true }
+func (*rawSocket) ready(reported emul.Readiness) emul.Readiness { return reported }
+func (*rawSocket) room() int                                    { return largeSize }
+func (*rawSocket) flushed() bool                                { return true }
 
 func (s *rawSocket) undelivered() (int, bool) {
 	n, _ := unix.IoctlGetInt(s.fd, unix.SIOCOUTQ)

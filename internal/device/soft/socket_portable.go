@@ -14,6 +14,13 @@ import (
 
 func prepareDial(uintptr, uint8) {}
 
+// There is no shared memory here.
+const canShare = false
+
+func offerSharing(emul.Source, *net.TCPConn) (transport, error) { return nil, nil }
+
+func takeSharing(_ emul.Source, tcp *net.TCPConn) (transport, io.Reader, error) { return nil, tcp, nil }
+
 // netSocket makes a net.TCPConn look as if it never blocked, by copying through
 // a buffer each way. One goroutine reads; another lives while there is output.
 type netSocket struct {
@@ -158,14 +165,16 @@ func (s *netSocket) segmentSize() int {
 	return ethernet
 }
 
-func (*netSocket) serveFrom(*emul.Poller)     {}
-func (*netSocket) setTOS(uint8)               {}
-func (s *netSocket) flushed() bool            { return !s.writing }
-func (s *netSocket) undelivered() (int, bool) { return s.unwritten, false }
-func (*netSocket) limitStalls(time.Duration)  {}
-func (*netSocket) silence() time.Duration     { return 0 }
-func (s *netSocket) hungUp() bool             { return errors.Is(s.readErr, io.EOF) }
-func (s *netSocket) closeWrite()              { _ = s.tcp.CloseWrite() }
+func (*netSocket) ready(reported emul.Readiness) emul.Readiness { return reported }
+func (*netSocket) room() int                                    { return largeSize }
+func (*netSocket) serveFrom(*emul.Poller)                       {}
+func (*netSocket) setTOS(uint8)                                 {}
+func (s *netSocket) flushed() bool                              { return !s.writing }
+func (s *netSocket) undelivered() (int, bool)                   { return s.unwritten, false }
+func (*netSocket) limitStalls(time.Duration)                    {}
+func (*netSocket) silence() time.Duration                       { return 0 }
+func (s *netSocket) hungUp() bool                               { return errors.Is(s.readErr, io.EOF) }
+func (s *netSocket) closeWrite()                                { _ = s.tcp.CloseWrite() }
 
 func (s *netSocket) close() {
 	s.closed = true

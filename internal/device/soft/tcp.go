@@ -9,8 +9,6 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"github.com/udapl/udapl/internal/device/soft/wire"
 )
 
 // This file has TCP's part in setting up a connection, which uses package net and may block.
@@ -30,14 +28,19 @@ func (d *adapter) keepAlive() net.KeepAliveConfig {
 	}
 }
 
-// readHandshake reads one handshake frame, or closes tcp if ctx ends first.
-func readHandshake(ctx context.Context, tcp *net.TCPConn, kind wire.Kind) (wire.Handshake, error) {
+// unlessCancelled runs an exchange on tcp, and closes tcp if ctx ends first.
+func unlessCancelled(ctx context.Context, tcp *net.TCPConn, exchange func() error) error {
 	stop := context.AfterFunc(ctx, func() { _ = tcp.Close() })
-	frame, err := wire.ReadHandshake(tcp, kind)
+	err := exchange()
 	if !stop() {
-		return frame, ctx.Err()
+		return ctx.Err()
 	}
-	return frame, systemError(err)
+	return systemError(err)
+}
+
+// mayShare reports whether to ask the listener at dst for shared memory.
+func (d *adapter) mayShare(dst netip.Addr) bool {
+	return canShare && d.config.SharedMemory && (dst.IsLoopback() || checkLocal(dst) == nil)
 }
 
 func (d *adapter) connect(ctx context.Context, dst netip.AddrPort, tos uint8) (*net.TCPConn, error) {
@@ -73,17 +76,28 @@ func explainDial(err error, local netip.Addr, dst netip.AddrPort) error {
 	return err
 }
 
-// adopt makes tcp the connection's transport, unless it fails.
-func (c *conn) adopt(tcp *net.TCPConn) error {
+// adopt gives the connection its transport, which is shared if that is not nil, and
+// otherwise takes tcp over. If it fails, the caller calls discard.
+func (c *conn) adopt(tcp *net.TCPConn, shared transport) (err error) {
 	if err := c.dev.track(c); err != nil {
 		return err
 	}
 	c.local = addrPort(tcp.LocalAddr())
-	t, err := newSocket(c.dev, c, tcp)
+	if shared != nil {
+		c.transport, c.shared = shared, true
+		return nil
+	}
+	c.transport, err = newSocket(c.dev, c, tcp)
 	if err != nil {
 		c.dev.untrack(c)
-		return err
 	}
-	c.transport = t
-	return nil
+	return err
+}
+
+// discard closes what a failed handshake leaves.
+func discard(tcp *net.TCPConn, shared transport) {
+	_ = tcp.Close()
+	if shared != nil {
+		shared.close()
+	}
 }

@@ -17,13 +17,13 @@ import (
 )
 
 func TestContract(t *testing.T) {
-	withAndWithoutCRC(t, func(t *testing.T, config Settings) {
-		devicetest.Run(t, func(t *testing.T) device.Device { return openAt(t, loopback, config) })
+	onEveryTransport(t, func(t *testing.T, config Config) {
+		devicetest.Run(t, func(t *testing.T) device.Device { return openDevice(t, config) })
 	})
 }
 
 func TestTransfersAroundEveryThreshold(t *testing.T) {
-	withAndWithoutCRC(t, func(t *testing.T, config Settings) {
+	onEveryTransport(t, func(t *testing.T, config Config) {
 		a, b := newPair(t, config)
 		devicetest.CheckTransfers(a, b, 0, 1, 2, 3, 4, minPayload+1, copyLimit, copyLimit+1, directMin+3, stagedRead+1,
 			maxPayload-1, maxPayload, maxPayload+1, largeSize, 3*turnBytes+5)
@@ -31,7 +31,7 @@ func TestTransfersAroundEveryThreshold(t *testing.T) {
 }
 
 func TestBothSidesReadAndWriteAtOnce(t *testing.T) {
-	withAndWithoutCRC(t, func(t *testing.T, config Settings) {
+	onEveryTransport(t, func(t *testing.T, config Config) {
 		const size = 8 << 20 // more than the sockets hold
 		a, b := newPair(t, config)
 		var sources, copies []memory
@@ -66,7 +66,7 @@ func TestOnlyASolicitedMessageEndsASolicitedWait(t *testing.T) {
 }
 
 func TestMessageWaitsForItsReceive(t *testing.T) {
-	withAndWithoutCRC(t, func(t *testing.T, config Settings) {
+	onEveryTransport(t, func(t *testing.T, config Config) {
 		config.ReceiveWait = patience
 		a, b := newPair(t, config)
 		source, inbox := a.Random(100_000), b.Register(100_000, allAccess)
@@ -164,82 +164,90 @@ func TestBadPostsAreRefused(t *testing.T) {
 }
 
 func TestBurstArrivesThoughItsProgramNeverReturns(t *testing.T) {
-	a, b := newPair(t, Settings{})
-	wrs := []device.SendWR{{Opcode: device.OpSend}}
-	for range 100 {
-		b.Recv(1)
-	}
-	for range 100 {
-		_, _ = a.QP.PostSend(wrs, nil)
-	}
-	for range 100 {
-		b.Succeed()
-	}
+	onEveryTransport(t, func(t *testing.T, config Config) {
+		a, b := newPair(t, config)
+		wrs := []device.SendWR{{Opcode: device.OpSend}}
+		for range 100 {
+			b.Recv(1)
+		}
+		for range 100 {
+			_, _ = a.QP.PostSend(wrs, nil)
+		}
+		for range 100 {
+			b.Succeed()
+		}
+	})
 }
 
 // Whoever spun or waited last, reads must be served once nobody does.
 func TestOneSidedOperationsOutliveAWaiter(t *testing.T) {
-	a, b := newPair(t, Settings{})
-	for _, wait := range []func(){
-		func() { b.Succeed() },
-		func() {
-			for deadline := time.Now().Add(patience); !b.CQ.Progress(); {
-				require.True(t, time.Now().Before(deadline))
+	onEveryTransport(t, func(t *testing.T, config Config) {
+		a, b := newPair(t, config)
+		for _, wait := range []func(){
+			func() { b.Succeed() },
+			func() {
+				for deadline := time.Now().Add(patience); !b.CQ.Progress(); {
+					require.True(t, time.Now().Before(deadline))
+				}
+				for range 200 {
+					b.CQ.Progress()
+				}
+				b.Succeed()
+			},
+		} {
+			for range 50 {
+				b.Recv(1)
+				a.Send()
+				wait()
 			}
-			for range 200 {
-				b.CQ.Progress()
-			}
-			b.Succeed()
-		},
-	} {
-		for range 50 {
-			b.Recv(1)
-			a.Send()
-			wait()
+			a.Sync()
 		}
-		a.Sync()
-	}
+	})
 }
 
 // More queues than pollers, so that waiters follow, lead and spin side by side.
 func TestManyWaitersShareThePollers(t *testing.T) {
-	near, far := newHost(t, Settings{}), newHost(t, Settings{})
-	addr := far.Listen()
-	var players []func()
-	for i := range 2*emul.PollerCount() + 1 {
-		a, b := devicetest.Link(near.NewEnd(device.QPConfig{}), far.NewEnd(device.QPConfig{}), addr)
-		for _, e := range []*end{a, b} {
-			players = append(players, func() {
-				for range 100 {
-					e.Recv(1)
-					e.Send()
-					for spins := 100 * (i % 2); spins > 0 && !e.CQ.Progress(); spins-- {
-						continue
+	onEveryTransport(t, func(t *testing.T, config Config) {
+		near, far := newHost(t, config), newHost(t, config)
+		addr := far.Listen()
+		var players []func()
+		for i := range 2*emul.PollerCount() + 1 {
+			a, b := devicetest.Link(near.NewEnd(device.QPConfig{}), far.NewEnd(device.QPConfig{}), addr)
+			for _, e := range []*end{a, b} {
+				players = append(players, func() {
+					for range 100 {
+						e.Recv(1)
+						e.Send()
+						for spins := 100 * (i % 2); spins > 0 && !e.CQ.Progress(); spins-- {
+							continue
+						}
+						e.Succeed()
 					}
-					e.Succeed()
-				}
-			})
+				})
+			}
 		}
-	}
-	var group sync.WaitGroup
-	for _, play := range players {
-		group.Go(play)
-	}
-	group.Wait()
+		var group sync.WaitGroup
+		for _, play := range players {
+			group.Go(play)
+		}
+		group.Wait()
+	})
 }
 
 func TestQueuePairJoinsQueuesOfDifferentPollers(t *testing.T) {
-	near, far := newHost(t, Settings{}), newHost(t, Settings{})
-	first, second := near.NewEnd(device.QPConfig{}), near.NewEnd(device.QPConfig{})
-	a, b := devicetest.Link(near.NewEnd(device.QPConfig{RecvCQ: first.CQ, SendCQ: second.CQ}), far.NewEnd(device.QPConfig{}), far.Listen())
-	for range 20 {
-		a.CQ = first.CQ
-		a.Recv(1)
-		b.Send()
-		a.Succeed()
-		a.CQ = second.CQ
-		a.Sync()
-	}
+	onEveryTransport(t, func(t *testing.T, config Config) {
+		near, far := newHost(t, config), newHost(t, config)
+		first, second := near.NewEnd(device.QPConfig{}), near.NewEnd(device.QPConfig{})
+		a, b := devicetest.Link(near.NewEnd(device.QPConfig{RecvCQ: first.CQ, SendCQ: second.CQ}), far.NewEnd(device.QPConfig{}), far.Listen())
+		for range 20 {
+			a.CQ = first.CQ
+			a.Recv(1)
+			b.Send()
+			a.Succeed()
+			a.CQ = second.CQ
+			a.Sync()
+		}
+	})
 }
 
 func TestWakeEndsTheNextPark(t *testing.T) {
@@ -257,15 +265,17 @@ func TestWakeEndsTheNextPark(t *testing.T) {
 
 // With one processor, only preemption lets the keeper run beside such a program.
 func TestOneSidedOperationsProceedWhileTheProgramComputes(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	a, b := newPair(t, Settings{})
-	for range 3 {
-		b.Recv(1)
-		a.Send()
-		b.Succeed()
-		a.Post(device.SendWR{Opcode: device.OpRead, Flags: signalled})
-		for deadline := time.Now().Add(patience); len(a.Drain()) == 0; {
-			require.True(t, time.Now().Before(deadline))
+	onEveryTransport(t, func(t *testing.T, config Config) {
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+		a, b := newPair(t, config)
+		for range 3 {
+			b.Recv(1)
+			a.Send()
+			b.Succeed()
+			a.Post(device.SendWR{Opcode: device.OpRead, Flags: signalled})
+			for deadline := time.Now().Add(patience); len(a.Drain()) == 0; {
+				require.True(t, time.Now().Before(deadline))
+			}
 		}
-	}
+	})
 }

@@ -15,9 +15,14 @@ type transport interface {
 	serveFrom(*emul.Poller)
 	// want says what the source waits for.
 	want(emul.Readiness) error
+	// ready turns what the poller reported into what is worth trying.
+	ready(reported emul.Readiness) emul.Readiness
 	// read fills first, which is not empty, and then second. It returns 0 and nil if nothing
 	// has arrived, io.EOF after the peer's closeWrite, and EFAULT for a page fault.
 	read(first, second []byte) (int, error)
+	// room is the most that is worth giving to write now, up to largeSize. It is 0, or holds
+	// a batch of one full frame.
+	room() int
 	// write takes as much as fits, which may be nothing. It stops at a page fault, with no error.
 	write(pieces [][]byte) (int, error)
 	// segmentSize is the most that travels in one packet, or 0 if frames may have any size.

@@ -37,6 +37,7 @@ type writer struct {
 	bytes       uint64 // ever written
 	requestsEnd uint64 // what bytes is once the last batch with a request has been
 	more        bool   // its turn ended with frames to send
+	full        bool   // it has frames to send, and the transport no room
 	ended       bool
 	err         error // why it ended, if not in order
 }
@@ -65,7 +66,7 @@ type sendFault struct {
 }
 
 // blocked reports whether the writer waits for room in the transport.
-func (w *writer) blocked() bool { return len(w.backlog) > 0 }
+func (w *writer) blocked() bool { return len(w.backlog) > 0 || w.full }
 
 func (w *writer) wants() emul.Readiness {
 	if !w.ended && (w.more || w.blocked()) {
@@ -109,7 +110,7 @@ func (w *writer) appendFrame(h wire.Header, payload []byte) {
 // transmit writes what it can.
 func (w *writer) transmit() {
 	c := w.conn
-	w.more = false
+	w.more, w.full = false, false
 	w.burst.Drained()
 	for limit := w.bytes + turnBytes; c.state != closed && w.drainBacklog(); {
 		if c.state != open || c.handshake.holding || !w.pickMessage() {
@@ -119,16 +120,21 @@ func (w *writer) transmit() {
 			w.more = true
 			return
 		}
-		w.writeBatch()
+		room := c.transport.room()
+		if room == 0 {
+			w.full = true
+			return
+		}
+		w.writeBatch(room)
 		if w.blocked() {
 			return
 		}
 	}
 }
 
-func (w *writer) writeBatch() {
+func (w *writer) writeBatch(room int) {
 	c := w.conn
-	b := c.buffers.borrowBatch(c.crc)
+	b := c.buffers.borrowBatch(room, c.crc)
 	next, offset := w.next, w.offset
 	fault := w.fill(b)
 	size := b.size()
@@ -215,7 +221,7 @@ func (w *writer) caughtUp() {
 
 // finish writes the frames that have begun, and then half-closes.
 func (w *writer) finish() {
-	w.more = false
+	w.more, w.full = false, false
 	if t := w.conn.transport; !w.ended && w.drainBacklog() && t.flushed() {
 		t.closeWrite()
 		w.ended = true

@@ -42,6 +42,7 @@ const (
 	flagCRC      = 0x40
 	flagReject   = 0x20
 	flagEnhanced = 0x10
+	flagShare    = 0x01 // reserved in MPA, where a receiver ignores it
 
 	// The two bits above each depth.
 	irdPeerToPeer = 0x8000
@@ -58,6 +59,8 @@ type Handshake struct {
 	Revision             uint8
 	Markers, CRC, Reject bool
 	PrivateData          []byte
+	// Share, in a request, asks the listener to offer shared memory before it replies.
+	Share bool
 
 	// Enhanced says that the rest is present. It needs revision 2.
 	Enhanced   bool
@@ -76,7 +79,7 @@ func bit[T ~uint8 | ~uint16](set bool, value T) T {
 // Append adds h's encoding to b.
 func (h *Handshake) Append(b []byte, kind Kind) []byte {
 	flags := bit[byte](h.Markers, flagMarkers) | bit[byte](h.CRC, flagCRC) |
-		bit[byte](h.Reject, flagReject) | bit[byte](h.Enhanced, flagEnhanced)
+		bit[byte](h.Reject, flagReject) | bit[byte](h.Enhanced, flagEnhanced) | bit[byte](h.Share, flagShare)
 	b = append(append(b, kind...), flags, h.Revision)
 	b = binary.BigEndian.AppendUint16(b, uint16(len(h.PrivateData))+bit[uint16](h.Enhanced, enhancedSize))
 	if h.Enhanced {
@@ -107,6 +110,7 @@ func ReadHandshake(r io.Reader, kind Kind) (Handshake, error) {
 		Revision: fixed[keySize+1],
 		Markers:  flags&flagMarkers != 0,
 		CRC:      flags&flagCRC != 0,
+		Share:    kind == Request && flags&flagShare != 0,
 		Reject:   kind == Reply && flags&flagReject != 0,
 	}
 	h.Enhanced = h.Revision == 2 && flags&flagEnhanced != 0
