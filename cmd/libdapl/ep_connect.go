@@ -6,8 +6,6 @@ package main
 import "C"
 
 import (
-	"time"
-
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/ep"
 )
@@ -27,7 +25,7 @@ func (e *endpoint) connectOptions(first C.DAT_RETURN_SUBTYPE, timeout C.DAT_TIME
 	data, ok := privateData(size, address)
 	options := ep.ConnectOptions{Timeout: duration(timeout), PrivateData: data, Transport: transportOfC}
 	if timeout == C.DAT_TIMEOUT_INFINITE {
-		options.Timeout = time.Duration(dat.None)
+		options.Timeout = -1 // no bound
 	}
 	switch {
 	case e.settings.Load().given.connect_evd_handle == 0:
@@ -41,6 +39,7 @@ func (e *endpoint) connectOptions(first C.DAT_RETURN_SUBTYPE, timeout C.DAT_TIME
 	case qos != C.DAT_QOS_BEST_EFFORT:
 		return options, refuse(dat.ErrModelNotSupported, C.DAT_NO_SUBTYPE, "the only quality of service is DAT_QOS_BEST_EFFORT")
 	}
+	// The last attempt's private data has had its time.
 	if e.State() == dat.StateUnconnected {
 		e.memory.replace(nil)
 	}

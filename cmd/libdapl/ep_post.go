@@ -63,8 +63,8 @@ func post(h C.DAT_HANDLE, request *dat.Request, count C.DAT_COUNT, triplets *C.D
 		return ret
 	}
 	batch := [1]dat.Request{*request}
+	batch[0].Segments = segments // through a pointer, this would move room to the heap
 	r := &batch[0]
-	batch[0].Segments = segments
 	r.Cookie, r.Flags = dat.Cookie(cookie), completionFlags(flags)
 	if remote != nil {
 		r.Remote = dat.Remote{Addr: uint64(remote.virtual_address), Length: int(remote.segment_length), Key: dat.RemoteKey(remote.rmr_context)}

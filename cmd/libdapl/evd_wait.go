@@ -37,10 +37,10 @@ func udapl_evd_dequeue(h C.DAT_HANDLE, out *C.DAT_EVENT) (ret C.DAT_RETURN) {
 	}
 	var event [1]dat.Event
 	_, err := d.DequeueBatch(event[:])
-	switch err { //nolint:errorlint // An empty queue is reported bare, and polling meets it all the time.
-	case nil:
+	switch {
+	case err == nil:
 		return d.translate(&event[0], out)
-	case dat.ErrQueueEmpty:
+	case errors.Is(err, dat.ErrQueueEmpty):
 		return d.nothingCame(dat.ErrQueueEmpty)
 	}
 	return result(err)

@@ -34,10 +34,11 @@ func TestNetPIPE(t *testing.T) {
 		"-t send_recv -c local_poll", "-t send_recv -c dq_poll", "-t send_recv -c evd_wait", "-t send_recv -c cno_wait",
 	}
 	eachAdapter(t, func(t *testing.T, adapter testenv.Adapter) {
+		chosen := modes
 		if !full && adapter.Label != testenv.Soft.Label {
-			modes = modes[:1]
+			chosen = modes[:1]
 		}
-		for _, mode := range modes {
+		for _, mode := range chosen {
 			t.Run(mode, func(t *testing.T) {
 				isolate(t)
 				netPIPE(t, library, adapter, mode)
