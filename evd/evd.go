@@ -264,7 +264,7 @@ func (e *EVD) PostSoftware(cookie dat.Cookie) error {
 		if e.events.Len() >= e.length {
 			return dat.ErrQueueFull
 		}
-		e.events.Add(e.software, eventq.Plain, true).Cookie = cookie
+		e.events.Add(e.software, eventq.Plain, true).Work = eventq.Work{Cookie: cookie}
 		return nil
 	})
 }

@@ -160,3 +160,16 @@ service point 1, 1s old: listening on 192.0.2.1:7, backlog 5; uses EVD 2
 `, text.String())
 	})
 }
+
+// A software event takes the place in the queue that a completion has left.
+func TestSoftwareEventHasOnlyItsCookie(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		connected(r)
+		require.NoError(t, r.ep.PostWrite(1, dat.CompletionDefault, dat.Remote{Length: r.memory.Length}, r.memory))
+		r.qp().CompleteSend(device.StatusSuccess)
+		require.NotZero(t, r.next(dat.DTOCompletion).Length)
+
+		require.NoError(t, r.events.PostSoftware(2))
+		assert.Equal(t, dat.Event{Number: dat.SoftwareEvent, Cookie: 2}, r.next(dat.SoftwareEvent))
+	})
+}

@@ -137,7 +137,8 @@ func (r *RMR) settle(previous *binding, ok bool) {
 		r.noteRevoke()
 	}
 	previous.release()
-	if r.pending--; r.pending == 0 {
+	r.pending--
+	if r.pending == 0 {
 		r.binder = nil
 	}
 	r.member.Release()
