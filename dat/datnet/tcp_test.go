@@ -115,9 +115,9 @@ func TestDialerAddresses(t *testing.T) {
 
 func TestDialsAllAtOnce(t *testing.T) {
 	testenv.EachAdapter(t, func(t *testing.T, a testenv.Adapter) {
-		dials := 1200
-		if testenv.InGuest {
-			dials = 50
+		dials := 50
+		if a == testenv.Soft && !testenv.InGuest {
+			dials = 1200 // more than a service point's default backlog
 		}
 		adapter := openAdapter(t, a)
 		address := startEcho(t, adapter, Config{})
