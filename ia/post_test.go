@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -135,4 +136,24 @@ func TestRepeatsAndSinglePostsActAsAnyOther(t *testing.T) {
 		}
 		return len(batch), nil
 	}))
+}
+
+func TestStalledDrainEndsInTimeHoweverDeepTheQueue(t *testing.T) {
+	const depth, drainTimeout = 1000, 30 * time.Second
+	onRig(t, func(t *testing.T, r *rig) {
+		require.NoError(t, r.ep.Modify(r.zone, ep.Config{EVD: r.events, MaxRequests: depth}))
+		connected(r)
+		for range depth / 2 {
+			require.NoError(t, r.ep.PostSend(1, dat.CompletionSuppress, r.memory))
+		}
+		start := time.Now()
+		require.NoError(t, r.ep.Disconnect(dat.Graceful))
+		var event dat.Event
+		for event.Number != dat.Broken {
+			var err error
+			event, err = r.events.Wait(t.Context())
+			require.NoError(t, err)
+		}
+		require.Equal(t, 32*drainTimeout, time.Since(start))
+	})
 }

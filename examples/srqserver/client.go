@@ -62,7 +62,8 @@ func (c *client) ask(ctx context.Context, question string) (answer string, err e
 			}
 		case event.Err == nil:
 			// A failed completion needs nothing: the final event follows it.
-			if completions++; event.Op == dat.OpRecv {
+			completions++
+			if event.Op == dat.OpRecv {
 				answer = string(c.memory.Bytes()[:event.Length])
 			}
 		}

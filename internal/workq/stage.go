@@ -14,6 +14,9 @@ import (
 const (
 	lastRequestOp = dat.OpCompareSwap
 	atomicSize    = 8
+	// maxUnsignalled bounds the wait of a graceful disconnect, which allows time for each
+	// request that it cannot see going.
+	maxUnsignalled = 31
 )
 
 // limits are what the segments of an operation must keep to.
@@ -21,6 +24,34 @@ type limits struct {
 	need        dat.Privileges
 	maxSegments int
 	maxLength   uint64
+}
+
+// gather checks the segments of a request or a receive, and appends to sges those that
+// are not empty. It returns their length, and whether any has no bytes in this process.
+func (l *limits) gather(zone *memreg.Zone, segments []dat.Segment, sges *[]device.SGE) (length uint64, deviceOnly bool, err error) {
+	if len(segments) > l.maxSegments {
+		return 0, false, l.tooScattered(segments)
+	}
+	for i := range segments {
+		segment := &segments[i]
+		region := zone.RegionOf(segment.LMR)
+		if !region.Serves(zone, l.need) || !region.Holds(segment) {
+			// Locate says why, or finds the region inside a type of the application's.
+			region, err = zone.Locate(segment, l.need)
+			if err != nil {
+				return 0, false, err
+			}
+		}
+		if segment.Length > 0 {
+			*sges = append(*sges, region.SGE(segment))
+			length += uint64(segment.Length)
+		}
+		deviceOnly = deviceOnly || region.DeviceOnly
+	}
+	if length > l.maxLength {
+		return 0, false, l.tooLong(length)
+	}
+	return length, deviceOnly, nil
 }
 
 func (l *limits) tooScattered(segments []dat.Segment) error {
@@ -77,42 +108,22 @@ func (q *Requests) stage(r *dat.Request, wr *device.SendWR, place uint32) error 
 	o, s, flags := &q.operations[r.Op], q.at(place), flagTable[r.Flags]
 	s.Cookie, s.Op, s.Flags = r.Cookie, r.Op, flags.slot
 	wr.ID, wr.RemoteAddr, wr.RKey = q.tag.ID(place), r.Remote.Addr, device.Key(r.Remote.Key)
-	wr.Imm, wr.NumSGE, wr.Opcode, wr.Flags = 0, 0, o.opcode, flags.device
+	wr.Imm, wr.Opcode, wr.Flags = 0, o.opcode, flags.device
 	if r.Op == dat.OpRead || hasOperands(r) {
 		if err := q.stageOperands(r, wr); err != nil {
 			return err
 		}
 	}
-	if len(r.Segments) > o.maxSegments {
-		return o.tooScattered(r.Segments)
+	first := len(q.sges)
+	length, deviceOnly, err := o.gather(q.zone, r.Segments, &q.sges)
+	if err != nil {
+		return err
 	}
-	var length uint64
-	for i := range r.Segments {
-		segment := &r.Segments[i]
-		region := q.zone.RegionOf(segment.LMR)
-		if !region.Serves(q.zone, o.need) || !region.Holds(segment) {
-			// Locate says why, or finds the region inside a type of the application's.
-			var err error
-			if region, err = q.zone.Locate(segment, o.need); err != nil {
-				return err
-			}
-		}
-		if segment.Length > 0 {
-			q.sges = append(q.sges, region.SGE(segment))
-			wr.NumSGE++
-			length += uint64(segment.Length)
-		}
-		if region.DeviceOnly {
-			wr.Flags &^= device.SendInline
-		}
-	}
-	if length > o.maxLength {
-		return o.tooLong(length)
-	}
+	wr.NumSGE = uint16(len(q.sges) - first)
 	if !fitsRemote(r, length) {
 		return daterr.Refuse(daterr.Caller, dat.ErrLength, "the segments hold %d bytes, but the remote buffer only %d", length, r.Remote.Length)
 	}
-	if !o.inlines(length) {
+	if deviceOnly || !o.inlines(length) {
 		wr.Flags &^= device.SendInline
 	}
 	s.Length = uint32(length)
@@ -122,9 +133,9 @@ func (q *Requests) stage(r *dat.Request, wr *device.SendWR, place uint32) error 
 }
 
 // signal leaves a suppressed request unsignalled if it can. Queues complete in order, so one
-// completion in every half ring is enough to retire the requests before it.
+// completion now and then is enough to retire the requests before it.
 func (q *Requests) signal(s *slot, wr *device.SendWR) {
-	if s.Flags&suppressed != 0 && 2*(q.unsignalled+1) < q.Depth {
+	if s.Flags&suppressed != 0 && 2*(q.unsignalled+1) < q.Depth && q.unsignalled < maxUnsignalled {
 		q.unsignalled++
 		s.Flags |= unsignalled
 		wr.Flags &^= device.SendSignaled
@@ -234,26 +245,13 @@ func (l *receiveList) configure(zone *memreg.Zone, maxSegments int) {
 
 // stage appends a receive, and returns its length. If it fails, the list is as it was.
 func (l *receiveList) stage(id device.WRID, segments []dat.Segment) (uint32, error) {
-	if len(segments) > l.maxSegments {
-		return 0, l.tooScattered(segments)
+	first := len(l.sges)
+	length, _, err := l.gather(l.zone, segments, &l.sges)
+	if err != nil {
+		l.sges = l.sges[:first]
+		return 0, err
 	}
-	sges, length := l.sges, uint64(0)
-	for i := range segments {
-		segment := &segments[i]
-		region, err := l.zone.Locate(segment, l.need)
-		if err != nil {
-			return 0, err
-		}
-		if segment.Length > 0 {
-			sges = append(sges, region.SGE(segment))
-			length += uint64(segment.Length)
-		}
-	}
-	if length > l.maxLength {
-		return 0, l.tooLong(length)
-	}
-	l.wrs = append(l.wrs, device.RecvWR{ID: id, NumSGE: uint16(len(sges) - len(l.sges))})
-	l.sges = sges
+	l.wrs = append(l.wrs, device.RecvWR{ID: id, NumSGE: uint16(len(l.sges) - first)})
 	return uint32(length), nil
 }
 

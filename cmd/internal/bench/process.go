@@ -45,7 +45,8 @@ func start(ctx context.Context, command ...string) (*process, error) {
 	}
 	go func() {
 		defer close(p.done)
-		if p.err = cmd.Wait(); p.err != nil && ctx.Err() != nil {
+		p.err = cmd.Wait()
+		if p.err != nil && ctx.Err() != nil {
 			p.err = ctx.Err()
 		}
 	}()

@@ -89,7 +89,7 @@ func (s *Stream) takeMemory() (err error) {
 }
 
 // speaksFirst reports whether the acceptor must wait for this end's first message.
-// The kernel's soft iWARP can fail a connect if data comes on the heels of the accept.
+// Some iWARP devices fail a connect if data comes on the heels of the accept.
 func (s *Stream) speaksFirst() bool {
 	return s.conn.Dialled && s.conn.Engine.IWARP() && !s.conn.Engine.Embedded()
 }

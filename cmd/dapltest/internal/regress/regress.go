@@ -99,7 +99,7 @@ func transact(ctx context.Context, c *client.Client, t wire.Transaction) error {
 	}
 	emptyRead := func(op wire.Op) bool { return op.Kind == wire.Read && op.Length() == 0 }
 	if c.Adapter.HasFragileEmptyReads() && slices.ContainsFunc(t.Ops, emptyRead) {
-		return link.UnsupportedError("soft iWARP fails an empty read that arrives while it is sending")
+		return link.UnsupportedError("this device fails an empty read that arrives while it is sending")
 	}
 	_, err := c.Transaction(ctx, t)
 	return err
@@ -109,7 +109,7 @@ func transact(ctx context.Context, c *client.Client, t wire.Transaction) error {
 func beyondC(t wire.Transaction, adapter *link.Adapter) error {
 	const alignment, iwarpEndpoints = 256, 16
 	if adapter.IsIWARP() && t.Endpoints() > iwarpEndpoints {
-		return link.UnsupportedError("C's server crashes with this many endpoints on soft iWARP")
+		return link.UnsupportedError("C's server crashes with this many endpoints on iWARP")
 	}
 	for _, op := range t.Ops {
 		switch {

@@ -26,7 +26,8 @@ func Median(values []float64) Estimate {
 	// show at most k heads.
 	rank := -1
 	for logTerm, tail := -float64(n)*math.Ln2, 0.0; ; rank++ {
-		if tail += math.Exp(logTerm); tail > 0.025 {
+		tail += math.Exp(logTerm)
+		if tail > 0.025 {
 			break
 		}
 		logTerm += math.Log(float64(n-rank-1) / float64(rank+2))

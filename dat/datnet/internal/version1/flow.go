@@ -29,7 +29,7 @@ type flow struct {
 	mute bool
 }
 
-// newFlow has the dialler speak first. The kernel's soft iWARP can fail a connect
+// newFlow has the dialler speak first. Some iWARP devices fail a connect
 // if data comes on the heels of the accept.
 func newFlow(window int, dialled bool) flow {
 	return flow{window: uint64(window), awaited: dialled, mute: !dialled}
