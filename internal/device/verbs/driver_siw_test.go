@@ -173,19 +173,72 @@ func TestOwnRequestsLeaveNoCompletion(t *testing.T) {
 	assert.Len(t, f.submitted, 2)
 }
 
-func TestUnreadBytesAreFoundInTheKernelsTable(t *testing.T) {
+// newFakeSIWQP is an acceptor's hooks, over an adapter that only queues events.
+func newFakeSIWQP() (*siwQP, *fakeSIW) {
+	f := newFakeSIW(1)
+	q := &siwQP{qp: &qp{adapter: &adapter{sources: &eventSources{wakes: -1}}}, owner: &siwAdapter{}}
+	q.sends = siwSendQueue{num: 1, submit: f.submit, cq: f.cq}
+	return q, f
+}
+
+func TestWhatEndsAnAcceptorsPause(t *testing.T) {
+	for name, test := range map[string]struct {
+		end  func(*siwQP)
+		want []device.EventKind
+	}{
+		"time":      {func(*siwQP) { time.Sleep(device.FirstFramePause) }, []device.EventKind{device.Established}},
+		"a message": {(*siwQP).notified, []device.EventKind{device.Established}},
+		"a disconnect": {
+			func(q *siwQP) { q.raise(device.Event{Kind: device.Disconnected}) },
+			[]device.EventKind{device.Established, device.Disconnected},
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			q, _ := newFakeSIWQP()
+			raised := func() (kinds []device.EventKind) {
+				synctest.Wait()
+				for event := must(q.adapter.dequeue()); event.Kind != 0; event = must(q.adapter.dequeue()) {
+					kinds = append(kinds, event.Kind)
+				}
+				return kinds
+			}
+			q.raise(device.Event{Kind: device.Established, ID: &id{accepted: true}})
+			assert.Empty(t, raised(), name)
+			test.end(q)
+			assert.Equal(t, test.want, raised(), name)
+			time.Sleep(time.Minute)
+			assert.Empty(t, raised(), name)
+		})
+	}
+}
+
+func TestAcceptorAsksForMoreOnlyIfBytesLieUnread(t *testing.T) {
 	listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp4", "127.0.0.1:0"))
 	defer listener.Close()
 	client := must(new(net.Dialer).DialContext(t.Context(), "tcp4", listener.Addr().String()))
 	defer client.Close()
 	server := must(listener.Accept())
 	defer server.Close()
-	key := socketName{server.LocalAddr().(*net.TCPAddr).AddrPort(), server.RemoteAddr().(*net.TCPAddr).AddrPort()}.key()
-	assert.Empty(t, findUnread([]string{key}, readTCPTables))
+	accepted := &id{
+		accepted: true, local: server.LocalAddr().(*net.TCPAddr).AddrPort(), remote: server.RemoteAddr().(*net.TCPAddr).AddrPort(),
+	}
+	posted := func() (wrs []device.SendWR) {
+		synctest.Test(t, func(*testing.T) {
+			q, f := newFakeSIWQP()
+			q.raise(device.Event{Kind: device.Established, ID: accepted, ReadsOut: 1})
+			time.Sleep(time.Minute)
+			synctest.Wait()
+			wrs = f.submitted
+		})
+		return wrs
+	}
+	assert.Empty(t, posted())
 
 	must(client.Write([]byte("first")))
 	must(server.Read(make([]byte, 1)))
-	assert.Equal(t, map[string]uint64{key: 4}, findUnread([]string{key}, readTCPTables))
+	assert.Equal(t, []device.SendWR{{
+		ID: ownRequest, Opcode: device.OpRead, Flags: device.SendSignaled, RKey: device.EmptyKey, RemoteAddr: device.EmptyAddr,
+	}}, posted())
 }
 
 func TestOneSearchServesEveryConnection(t *testing.T) {
