@@ -56,7 +56,7 @@ func (w *workQueue[T]) enlarge() {
 // copySGEs is faster than the built-in copy for the usual one or two.
 func copySGEs(dst, src []device.SGE) {
 	dst = dst[:len(src)]
-	for i := 0; i < len(src); i++ {
+	for i := range src { //nolint:staticcheck // The built-in copy is a call.
 		dst[i] = src[i]
 	}
 }
