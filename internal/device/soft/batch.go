@@ -65,8 +65,11 @@ func (c *bufferCache) giveBackBatch(b *batch) {
 	for i := range b.held {
 		b.held[i].Release()
 	}
-	clear(b.held)
-	clear(b.pieces)
+	if len(b.held) > 0 {
+		// The batch must not keep the program's memory alive.
+		clear(b.held)
+		clear(b.pieces)
+	}
 	b.copied, b.pieces, b.held, b.cut, b.lent = b.copied[:0], b.pieces[:0], b.held[:0], 0, 0
 	if !c.batch.CompareAndSwap(nil, b) {
 		batches.Put(b)
