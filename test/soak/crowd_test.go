@@ -23,7 +23,7 @@ func init() { workloads["crowd"] = workload{serveCrowds, visitCrowd} }
 
 const (
 	maxCrowd         = 128
-	maxKernelCrowd   = 12
+	maxGuestCrowd    = 12
 	maxCrowdMessages = 4
 	maxCrowdMessage  = 24 << 10
 	shortSharedQueue = 16
@@ -54,8 +54,8 @@ func visitCrowd(ctx context.Context, v visit) error {
 	defer o.close()
 	random := v.random(streamPlan)
 	count := 1 + random.IntN(maxCrowd>>random.IntN(4))
-	if v.kernel {
-		count = 1 + count%maxKernelCrowd
+	if testenv.InGuest {
+		count = 1 + count%maxGuestCrowd
 	}
 	events, err := o.newEVD()
 	if err != nil {

@@ -40,7 +40,7 @@ type host struct {
 	zone *ia.PZ
 	// transport is patient with a slow guest, and yet finds a peer whose disconnect was lost.
 	transport dat.TransportOptions
-	// kernel is set for the kernel's devices, which are slow in a guest.
+	// kernel is set for the kernel's devices.
 	kernel bool
 	// fail reports a fault. Any goroutine may call it.
 	fail func(error)
