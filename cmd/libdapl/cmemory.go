@@ -30,14 +30,12 @@ func (m *cMemory) add(data []byte) C.uintptr_t {
 	return C.uintptr_t(uintptr(block))
 }
 
-// replace frees what m holds, and takes over what from does, if that is not nil.
+// replace frees what m holds, and takes over what from does.
 func (m *cMemory) replace(from *cMemory) {
-	var taken []unsafe.Pointer
-	if from != nil {
-		from.mu.Lock()
-		taken, from.blocks = from.blocks, nil
-		from.mu.Unlock()
-	}
+	from.mu.Lock()
+	taken := from.blocks
+	from.blocks = nil
+	from.mu.Unlock()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.freed {

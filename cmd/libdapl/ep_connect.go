@@ -39,11 +39,23 @@ func (e *endpoint) connectOptions(first C.DAT_RETURN_SUBTYPE, timeout C.DAT_TIME
 	case qos != C.DAT_QOS_BEST_EFFORT:
 		return options, refuse(dat.ErrModelNotSupported, C.DAT_NO_SUBTYPE, "the only quality of service is DAT_QOS_BEST_EFFORT")
 	}
-	// The last attempt's private data has had its time.
-	if e.State() == dat.StateUnconnected {
-		e.memory.replace(nil)
-	}
 	return options, C.DAT_SUCCESS
+}
+
+// startAttempt calls connect. It frees the last attempt's private data only once that has
+// succeeded, since the program may be sending those very bytes.
+func (e *endpoint) startAttempt(connect func() error) error {
+	if e.State() != dat.StateUnconnected {
+		return connect()
+	}
+	var last cMemory
+	defer last.free()
+	last.replace(&e.memory)
+	err := connect()
+	if err != nil {
+		e.memory.replace(&last)
+	}
+	return err
 }
 
 //export udapl_ep_connect
@@ -70,7 +82,8 @@ func udapl_ep_connect(h C.DAT_HANDLE, address *C.struct_sockaddr, qualifier C.DA
 	if ret != C.DAT_SUCCESS {
 		return ret
 	}
-	if err := e.Connect(addr, dat.Qualifier(qualifier), options); err != nil {
+	err := e.startAttempt(func() error { return e.Connect(addr, dat.Qualifier(qualifier), options) })
+	if err != nil {
 		return e.failed(err, C.DAT_INVALID_ARG5)
 	}
 	e.qualifier.Store(uint64(qualifier))
@@ -88,7 +101,8 @@ func udapl_ep_dup_connect(h, likeHandle C.DAT_HANDLE, timeout C.DAT_TIMEOUT, siz
 	if ret != C.DAT_SUCCESS {
 		return ret
 	}
-	if err := e.DupConnect(like.EP, options); err != nil {
+	err := e.startAttempt(func() error { return e.DupConnect(like.EP, options) })
+	if err != nil {
 		return like.failed(err, C.DAT_INVALID_ARG4)
 	}
 	e.qualifier.Store(like.qualifier.Load())

@@ -71,6 +71,24 @@ CASE("ours", rejection_reset_handoff_and_duplicate)
 	next_request(front.evd);
 }
 
+CASE("ours", connects_with_the_private_data_of_a_rejection)
+{
+	static char token[] = "come back with this token";
+	DAT_CR_PARAM request;
+
+	open_adapter();
+	struct end client = new_end();
+	struct listener l = new_listener(DAT_PSP_CONSUMER_FLAG);
+
+	dial(&client, l.qualifier, "");
+	OK(dat_cr_reject(next_request(l.evd), sizeof(token), token));
+	DAT_CONNECTION_EVENT_DATA rejection = next_event(client.connection, DAT_CONNECTION_EVENT_PEER_REJECTED).event_data.connect_event_data;
+	OK(dat_ep_reset(client.ep));
+	dial(&client, l.qualifier, rejection.private_data);
+	OK(dat_cr_query(next_request(l.evd), DAT_CR_FIELD_ALL, &request));
+	OK(memcmp(request.private_data, token, strlen(token)));
+}
+
 CASE("ours", no_listener)
 {
 	open_adapter();
