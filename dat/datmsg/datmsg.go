@@ -104,8 +104,8 @@ func Listen(adapter *ia.IA, port uint16, config Config) (*Listener, error) {
 // ok is false for a Listener that Listen did not make.
 func (l *Listener) ok() bool { return l != nil && l.inner != nil }
 
-// Accept blocks until it has a connection. It fails only when ctx ends, or the
-// listener or its adapter is closed: a peer for which there is no memory is refused.
+// Accept blocks until it has a connection. Any error but the context's is final, as in
+// datnet.Listen: a peer for which there is no memory is refused, and the wait goes on.
 func (l *Listener) Accept(ctx context.Context) (*Conn, error) {
 	if !l.ok() {
 		return nil, syscall.EINVAL

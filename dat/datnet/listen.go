@@ -21,7 +21,8 @@ type listener struct {
 // it, but not the adapter.
 //
 // If there is no memory for a connection, that peer is refused and the listener goes
-// on. Accept fails only once the listener or its adapter is closed.
+// on. Any error from Accept is final: the listener or its adapter is closed, or the
+// adapter could not accept for another reason.
 func Listen(adapter *ia.IA, port uint16, config Config) (net.Listener, error) {
 	s, err := config.complete()
 	if err != nil {

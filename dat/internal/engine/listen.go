@@ -45,7 +45,7 @@ type Listener struct {
 	events *evd.EVD
 	point  *ia.ServicePoint
 
-	stop     context.CancelFunc
+	stop     context.CancelCauseFunc
 	closed   atomic.Bool
 	arrivals chan arrival // closed when serve has freed everything
 	err      error        // why it did
@@ -75,7 +75,7 @@ func Listen(adapter *ia.IA, service Service, port uint16, settings Settings, scr
 		return nil, &net.OpError{Op: "listen", Net: Network, Addr: addr, Err: WithErrno(err)}
 	}
 	var ctx context.Context
-	ctx, l.stop = context.WithCancel(context.Background())
+	ctx, l.stop = context.WithCancelCause(context.Background())
 	go l.serve(ctx)
 	return l, nil
 }
@@ -119,7 +119,7 @@ func (l *Listener) serve(ctx context.Context) {
 	defer l.point.Close()
 	var answering sync.WaitGroup
 	defer answering.Wait()
-	defer l.stop()
+	defer l.stop(nil)
 
 	costly := make(chan *request, l.maxWaiting())
 	defer close(costly)
@@ -132,7 +132,7 @@ func (l *Listener) serve(ctx context.Context) {
 	for places := make(chan struct{}, l.settings.Backlog); ; {
 		event, err := l.events.Wait(ctx)
 		if err != nil || event.Number != dat.ConnectionRequest {
-			l.err = &Error{syscall.ECONNABORTED, cmp.Or(err, event.Err, errors.New(event.Number.String()))}
+			l.err = &Error{syscall.ECONNABORTED, cmp.Or(context.Cause(ctx), err, event.Err, errors.New(event.Number.String()))}
 			return
 		}
 		switch r := l.read(event.CR); {
@@ -161,7 +161,8 @@ func (l *Listener) read(cr dat.CR) *request {
 }
 
 // admit waits for a place in the backlog, and answers. It does not wait for the peer,
-// so a slow one delays no other. A failure costs this request alone.
+// so a slow one delays no other. A shortage, or a fault of the peer's, costs this request
+// alone. Any other failure would refuse every peer unseen, so it ends the listener.
 func (l *Listener) admit(ctx context.Context, r *request, places chan struct{}) {
 	select {
 	case places <- struct{}{}:
@@ -182,8 +183,11 @@ func (l *Listener) admit(ctx context.Context, r *request, places chan struct{}) 
 	}
 	if err := c.accept(r, l.settings.Transport, step); err != nil {
 		c.Abort()
-		_ = r.Reject([]byte("the listener cannot accept"))
 		step()
+		pending := r.Reject([]byte("the listener cannot accept")) == nil
+		if pending && !errors.Is(err, dat.ErrInsufficientResources) && !errors.Is(err, syscall.EPROTO) {
+			l.stop(err)
+		}
 		return
 	}
 	l.arrivals <- arrival{c, step}
@@ -230,7 +234,7 @@ func (l *Listener) Close() error {
 	if l.closed.Swap(true) {
 		return l.opError("close", net.ErrClosed)
 	}
-	l.stop()
+	l.stop(nil)
 	for next := range l.arrivals {
 		next.conn.Abort()
 	}
