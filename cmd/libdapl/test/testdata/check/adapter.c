@@ -158,6 +158,7 @@ CASE("like-c", evds_of_another_open)
 	DAT_EVD_HANDLE connection = new_evd(DAT_EVD_CONNECTION_FLAG);
 	DAT_EP_ATTR attributes = small_attributes();
 
+	async_evd = DAT_HANDLE_NULL; /* C uDAPL aborts when it closes an adapter that shares one. */
 	open_adapter();
 	struct end client = new_end(), server = new_end_without_endpoint();
 

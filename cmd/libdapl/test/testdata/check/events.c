@@ -153,26 +153,36 @@ CASE("ours", cno_with_descriptor)
 	CHECK(poll(&descriptor, 1, 0) == 1 && descriptor.revents == POLLNVAL);
 }
 
+static void *wait_for_first_message(void *evd)
+{
+	next_completion(evd, 1, DAT_DTO_SUCCESS);
+	return NULL;
+}
+
 CASE("ours", solicited_wait)
 {
 	DAT_EP_PARAM param = {.ep_attr.recv_completion_flags = DAT_COMPLETION_SOLICITED_WAIT_FLAG};
-	DAT_EVD_HANDLE triggered;
-	DAT_CNO_HANDLE cno;
+	DAT_UINT64 counters[DCNT_EVD_ALL_COUNTERS] = {};
+	pthread_t waiter;
 
 	open_adapter();
 	struct end client = new_end(), server = new_end();
 
 	OK(dat_ep_modify(server.ep, DAT_EP_FIELD_EP_ATTR_RECV_COMPLETION_FLAGS, &param));
-	OK(dat_cno_create(ia, DAT_OS_WAIT_PROXY_AGENT_NULL, &cno));
 	connect_ends(&client, &server);
 	post_recv(&server, 1);
 	post_recv(&server, 2);
-	OK(dat_evd_modify_cno(server.recvs, cno));
-	EQUAL(dat_cno_wait(cno, 10 * BRIEFLY, &triggered), DAT_QUEUE_EMPTY);
+	/* Only a waiter that is asleep already misses a message. */
+	OK(pthread_create(&waiter, NULL, wait_for_first_message, server.recvs));
+	while (counters[DCNT_EVD_WAIT_BLOCKED] == 0) {
+		sched_yield();
+		OK(dat_ib_query_counters(server.recvs, DCNT_EVD_WAIT_BLOCKED, counters, 0));
+	}
 	post_send(&client, 1, DAT_COMPLETION_DEFAULT_FLAG);
-	EQUAL(dat_cno_wait(cno, BRIEFLY, &triggered), DAT_QUEUE_EMPTY);
+	next_completion(client.requests, 1, DAT_DTO_SUCCESS);
+	usleep(BRIEFLY);
+	EQUAL(pthread_tryjoin_np(waiter, NULL), EBUSY);
 	post_send(&client, 2, DAT_COMPLETION_SOLICITED_WAIT_FLAG);
-	OK(dat_cno_wait(cno, PATIENCE, &triggered));
-	next_completion(server.recvs, 1, DAT_DTO_SUCCESS);
+	OK(pthread_join(waiter, NULL));
 	next_completion(server.recvs, 2, DAT_DTO_SUCCESS);
 }

@@ -16,15 +16,30 @@ CASE("like-c", send_write_and_read)
 	post_recv(&server, UINT64_MAX);
 	OK(dat_ep_post_rdma_write(client.ep, 2, halves, COOKIE(1), REMOTE(server.memory, 100, 8), DAT_COMPLETION_SUPPRESS_FLAG));
 	OK(dat_ep_post_send(client.ep, 1, halves, COOKIE(2), DAT_COMPLETION_UNSIGNALLED_FLAG));
-	EQUAL(next_completion(client.requests, 2, DAT_DTO_SUCCESS).operation, DAT_DTO_SEND);
+	next_completion(client.requests, 2, DAT_DTO_SUCCESS);
 	DAT_DTO_COMPLETION_EVENT_DATA data = next_completion(server.recvs, UINT64_MAX, DAT_DTO_SUCCESS);
-	CHECK(data.ep_handle == server.ep && data.operation == DAT_DTO_RECEIVE && data.transfered_length == 4);
+	CHECK(data.ep_handle == server.ep && data.transfered_length == 4);
 	OK(memcmp(server.memory.bytes, "efgh", 4));
 	OK(memcmp(server.memory.bytes + 100, "efghabcd", 8));
 
 	OK(dat_ep_post_rdma_read(client.ep, 1, LOCAL(client.memory, 0, 4), COOKIE(3), REMOTE(server.memory, 102, 4), 0));
-	EQUAL(next_completion(client.requests, 3, DAT_DTO_SUCCESS).operation, DAT_DTO_RDMA_READ);
+	next_completion(client.requests, 3, DAT_DTO_SUCCESS);
 	OK(memcmp(client.memory.bytes, "ghab", 4));
+}
+
+CASE("ours", completions_name_their_operation)
+{
+	struct end client, server;
+
+	open_connection(&client, &server);
+	post_recv(&server, 1);
+	post_send(&client, 1, DAT_COMPLETION_DEFAULT_FLAG);
+	EQUAL(next_completion(client.requests, 1, DAT_DTO_SUCCESS).operation, DAT_DTO_SEND);
+	EQUAL(next_completion(server.recvs, 1, DAT_DTO_SUCCESS).operation, DAT_DTO_RECEIVE);
+	OK(dat_ep_post_rdma_write(client.ep, 1, LOCAL(client.memory, 0, 4), COOKIE(2), REMOTE(server.memory, 0, 4), 0));
+	EQUAL(next_completion(client.requests, 2, DAT_DTO_SUCCESS).operation, DAT_DTO_RDMA_WRITE);
+	OK(dat_ep_post_rdma_read(client.ep, 1, LOCAL(client.memory, 0, 4), COOKIE(3), REMOTE(server.memory, 0, 4), 0));
+	EQUAL(next_completion(client.requests, 3, DAT_DTO_SUCCESS).operation, DAT_DTO_RDMA_READ);
 }
 
 CASE("ours", posts_are_checked)
