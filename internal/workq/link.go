@@ -19,6 +19,7 @@ type Link struct {
 	fault     atomic.Pointer[error]
 	stopped   atomic.Bool
 	earlyData atomic.Bool
+	closing   atomic.Bool
 }
 
 // NewLink makes a queue pair, with the receives that are posted on it. Its completions
@@ -126,6 +127,7 @@ func (l *Link) Close(leftover Leftover) {
 	l.conn.Store(nil)
 	p.Requests.withholdQP()
 	p.Receives.withholdQP()
+	l.closing.Store(true)
 	stopErr := l.QP.SetError()
 	// Destroying a queue pair may take its completions out of the CQ.
 	l.drain()

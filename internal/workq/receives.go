@@ -175,6 +175,9 @@ func (q *Receives) retireShared(c *device.Completion, out *eventq.Queue) {
 	case !ok:
 	case c.Status == device.StatusSuccess:
 		q.reportMessage(cookie, c, out)
+	case q.link.closing.Load():
+		// The connection's end has cut it short, whatever status the device has for that.
+		q.addFailure(&slot{Cookie: cookie, Op: dat.OpRecv}, dat.StatusFlushed, out)
 	default:
 		q.addFailure(&slot{Cookie: cookie, Op: dat.OpRecv}, q.noteFailure(dat.OpRecv, c.Status), out)
 	}

@@ -157,3 +157,35 @@ func TestSRQLowWatermarkWarnsOnce(t *testing.T) {
 		h.Async.Expect(dat.AsyncLowWatermark)
 	})
 }
+
+func TestSRQLosesNoReceiveToAPeerThatHangsUpInAMessage(t *testing.T) {
+	rig.Each(t, func(t *testing.T, h *rig.Host) {
+		const size, depth = 16 << 20, 3
+		srq := newSRQ(t, h, ep.SRQConfig{})
+		inbox, source := h.Register(size, dat.LocalWrite), h.Peer().Register(size, dat.LocalRead)
+		for cookie := range dat.Cookie(depth) {
+			require.NoError(t, srq.PostRecv(cookie, inbox.All()))
+		}
+		survivor, survivorsPeer := h.PairWith(ep.Config{SRQ: srq}, ep.Config{})
+		for range depth {
+			end, peer := h.PairWith(ep.Config{SRQ: srq}, ep.Config{})
+			// The device raises this as the message takes its receive.
+			require.NoError(t, srq.SetLowWatermark(depth))
+			peer.Send(1, source.All())
+			h.Async.Expect(dat.AsyncLowWatermark)
+			require.NoError(t, peer.Disconnect(dat.Abrupt))
+
+			ended, _ := end.UntilFinal()
+			require.Len(t, ended, 1, "the receive that the message took")
+			assert.Contains(t, []dat.Status{dat.StatusFlushed, dat.StatusSuccess}, ended[0].Status)
+			require.NoError(t, srq.PostRecv(ended[0].Cookie, inbox.All()))
+			require.NoError(t, end.Close()) // which removes any report of its fault
+		}
+		var used []dat.Cookie
+		for range depth {
+			survivorsPeer.Send(2, source.Segment(0, 8))
+			used = append(used, survivor.Expect(dat.DTOCompletion).Cookie)
+		}
+		assert.ElementsMatch(t, []dat.Cookie{0, 1, 2}, used)
+	})
+}

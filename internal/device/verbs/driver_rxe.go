@@ -22,7 +22,7 @@ var rxe = driver{
 	kernelInvalidateFlag: true,
 
 	newHooks: newRXEBindings,
-	hooked:   []string{"free-windows-to-invalidate"},
+	hooked:   []string{"free-windows-to-invalidate", "recover-shared-receive"},
 }
 
 // rxeBindings stands in for invalidation on rxe, where invalidating a type 2
@@ -103,6 +103,9 @@ func (r *rxeBindings) free(b *rxeBinding) {
 
 // observe notes a completion, and reports whether the caller expects it.
 func (r *rxeBindings) observe(c device.Completion) bool {
+	if c.ID == rxeRecoveryID {
+		return false
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if c.Kind == device.RecvInvalidate {
@@ -187,6 +190,9 @@ func (q *rxeQP) bind(mw *C.struct_ibv_mw, wr device.BindWR) (device.Key, error) 
 }
 
 func (q *rxeQP) stopped() {
+	if q.srq != nil {
+		q.adapter.report(q.recoverSharedReceive())
+	}
 	q.all.mu.Lock()
 	defer q.all.mu.Unlock()
 	for b := range q.bindings {
@@ -201,7 +207,7 @@ type rxeCQ struct {
 	all *rxeBindings
 }
 
-// poll leaves out the completions that only the bindings asked for.
+// poll leaves out the completions that only these hooks asked for.
 func (c *rxeCQ) poll(out []device.Completion) (int, error) {
 	kept := 0
 	for {
