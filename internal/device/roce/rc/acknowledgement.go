@@ -16,6 +16,10 @@ import (
 // maxRNRPause bounds how far a sender that waits for ever slows its tries.
 const maxRNRPause = 32 * time.Millisecond
 
+// maxRecoveries is how many reports of one packet's loss are acted on at once. Each restarts
+// the timer, so with no limit a packet that the path always drops would be sent for ever.
+const maxRecoveries = 7
+
 // receive handles a response. One for a packet that is not outstanding is a late copy.
 func (q *requester) receive(h *wire.Header, payload []byte) {
 	at := q.unacked + sequence(h.PSN.Sub(q.unacked.psn()))
@@ -81,7 +85,7 @@ func (q *requester) advance(end sequence) {
 		q.roundTrip.sample(max(emul.Now()-q.timedAt, 1))
 	}
 	q.roundTrip.reset()
-	q.silence, q.rnrNAKs, q.responseGap.open = 0, 0, false
+	q.silence, q.recoveries, q.rnrNAKs, q.responseGap.open = 0, 0, 0, false
 	q.ackTimer.Clear()
 	q.rnrTimer.Clear()
 	q.retire()
@@ -141,6 +145,10 @@ func (q *requester) goBack() {
 }
 
 func (q *requester) recoverLoss() {
+	if q.recoveries == maxRecoveries {
+		return
+	}
+	q.recoveries++
 	q.window.halve(windowAfterNAK)
 	q.goBack()
 }
@@ -169,7 +177,7 @@ func (q *requester) awaitReceive(pause time.Duration) {
 		return
 	}
 	q.rnrNAKs++
-	q.silence = 0
+	q.silence, q.recoveries = 0, 0
 	q.goBack()
 	q.ackTimer.Clear()
 	q.rnrTimer.Set(pause)

@@ -57,6 +57,23 @@ func TestASilentPeerGetsAllItsTime(t *testing.T) {
 	})
 }
 
+// A path that drops only long packets lets the later ones report the loss, again and again.
+func TestAPacketThatIsAlwaysLostEndsTheConnection(t *testing.T) {
+	for op, lost := range map[device.Opcode]wire.Opcode{device.OpWrite: wire.WriteFirst, device.OpRead: wire.ReadResponseFirst} {
+		simulate(t, testConfig(), func(t *testing.T, a, b *end) {
+			for _, e := range []*end{a, b} {
+				e.lose(func(h *wire.Header) bool { return h.Opcode == lost })
+			}
+			a.post(b.noise(4*testMTU, 1).at(op, 0), a.noise(4*testMTU, 2).all())
+			run(time.Second)
+			require.Less(t, a.Counts().Retransmissions.Value, uint64(100), "its tries slow down")
+			a.completes()
+			run(7 * time.Second)
+			a.completes(device.StatusRetryExceeded)
+		})
+	}
+}
+
 func TestReceiverNotReady(t *testing.T) {
 	config := testConfig()
 	simulate(t, config, func(t *testing.T, a, b *end) {

@@ -43,6 +43,8 @@ type requester struct {
 	responseGap gap
 	// requested is the end of the packets for which an ACK has been asked.
 	requested sequence
+	// recoveries counts the times that unacked was sent again without waiting for the timer.
+	recoveries int
 
 	window   window
 	slowedTo sequence // a congestion notice is about older packets, until this is acknowledged
