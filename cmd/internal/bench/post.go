@@ -29,6 +29,6 @@ func postRows() []row {
 		r.difference = true
 		return r.against("c", atMost(limit), loop("C", batch, func(r postcost.Result) (float64, float64) { return r.C, 0 }))
 	}
-	rows := []row{costRow("single", "singly", 1, 150), costRow("batch", "in batches of 16", batchSize, 25)}
+	rows := []row{costRow("single", "singly", 1, 110), costRow("batch", "in batches of 16", batchSize, 25)}
 	return append(rows, postSection.allocationRow("post/allocations", "Allocations per post and completion", rows).within(below(0.01)))
 }

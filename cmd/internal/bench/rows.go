@@ -94,19 +94,22 @@ func roundTripRows() []row {
 		polling.against("libfabric", below(1), programTrial("libfabric", libfabric)),
 		polling.against("ucx", below(1), ucxModes(small, 1, 16*time.Microsecond, "am_lat", "ucp_am_lat", "tag_lat")...),
 		polling.against("tcp", atMost(1.15), programTrial("TCP in C (sockperf)", sockperf)),
-		blocking.against("go", atMost(1.2), goTCP),
+		blocking.against("go", atMost(1.15), goTCP),
 		blocking.against("tcp", noTarget, cTCP),
-		onThread.against("go", atMost(1.2), goTCP),
+		onThread.against("go", atMost(1.15), goTCP),
 		onThread.against("tcp", noTarget, cTCP),
 	}
 }
 
-// bulkRows meet UCX polling, as it does, and qperf blocking.
+// bulkRows meet UCX polling, as it does, and the faster TCP program blocking.
 func bulkRows() (rows []row) {
 	ucx := slices.Concat(
 		ucxModes(large, largeDepth, 300*time.Microsecond, "tag_bw", "ucp_am_bw", "stream_bw"),
 		ucxModes(large, largeDepth, 2*time.Millisecond, "ucp_put_bw", "ucp_get"))
-	tcp := programTrial("TCP in C (qperf)", qperfBandwidth)
+	tcp := []*trial{
+		programTrial("TCP in C (qperf)", qperfBandwidth),
+		goTrial("TCP in Go", workload.Spec{Kind: workload.ConnStream, Size: large}),
+	}
 	for _, op := range []struct {
 		code        dat.Op
 		name, title string
@@ -117,8 +120,8 @@ func bulkRows() (rows []row) {
 		}
 		rows = append(rows,
 			bulk("-poll", "polling, no CRC", true, true).against("ucx", above(1), ucx...),
-			bulk("-block", "blocking, no CRC", false, true).against("tcp", atLeast(0.9), tcp),
-			bulk("-crc", "blocking, CRC", false, false).against("tcp", atLeast(0.75), tcp))
+			bulk("-block", "blocking, no CRC", false, true).against("tcp", atLeast(0.9), tcp...),
+			bulk("-crc", "blocking, CRC", false, false).against("tcp", atLeast(0.85), tcp...))
 	}
 	return rows
 }
