@@ -19,6 +19,10 @@ import (
 // probeInterval is how often each peer's address is probed, however many connections it has.
 const probeInterval = 2 * time.Second
 
+// maxWrongNonces is how many answers with a wrong nonce are looked at in each interval. It
+// allows for late answers, and is far too few for a flood to hit on the right one.
+const maxWrongNonces = 16
+
 var errPeerGone = fmt.Errorf("the peer's RoCE port has closed, so its process has ended: %w", syscall.ECONNREFUSED)
 
 // peers finds the peers whose process has died. A kernel would disconnect for one, but an
@@ -37,7 +41,8 @@ type peers struct {
 type peer struct {
 	queuePairs map[*queuePair]struct{}
 	// nonce is the PSN of a probe. It keeps a host that is off the path from forging the answer.
-	nonce wire.PSN
+	nonce       wire.PSN
+	wrongNonces int
 }
 
 func (ps *peers) add(q *queuePair) {
@@ -84,6 +89,7 @@ func (ps *peers) probeAll() {
 		return
 	}
 	for addr, p := range ps.byAddr {
+		p.wrongNonces = 0
 		ps.probe(addr, p)
 	}
 	ps.timer.Reset(probeInterval)
@@ -102,7 +108,9 @@ func (ps *peers) refused(addr netip.Addr, sent *wire.Header) []*queuePair {
 	case p == nil:
 	case sent.Opcode != wire.DatagramSend:
 		ps.probe(addr, p) // Work is waiting, so find out now.
-	case sent.PSN == p.nonce:
+	case sent.PSN != p.nonce:
+		p.wrongNonces++
+	case p.wrongNonces < maxWrongNonces:
 		return slices.Collect(maps.Keys(p.queuePairs))
 	}
 	return nil
