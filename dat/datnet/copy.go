@@ -9,10 +9,12 @@ import (
 )
 
 func (s *socket) writeTo(w io.Writer) (total int64, err error) {
-	s.reading.turn.Lock()
-	defer s.reading.turn.Unlock()
 	s.conn.Lock()
 	defer s.conn.Unlock()
+	if err := s.takeReadTurn(); err != nil {
+		return 0, err
+	}
+	defer s.endReadTurn()
 	for {
 		err := s.awaitBytes()
 		if err == io.EOF { //nolint:errorlint // An OpError that wraps it is not the end of the stream.

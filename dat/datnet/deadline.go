@@ -2,18 +2,14 @@ package datnet
 
 import (
 	"net"
-	"sync"
 	"time"
 
 	"github.com/udapl/udapl/dat/internal/engine"
 )
 
 // direction is the state of a socket's reads, or of its writes. The connection's
-// lock guards all of it but turn.
+// lock guards it.
 type direction struct {
-	// turn admits one call at a time, for the whole call. Those in line need no
-	// deadline of their own: whatever ends the first ends each in turn.
-	turn     sync.Mutex
 	progress *engine.Cond
 	deadline time.Time
 	timer    *time.Timer

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -34,9 +35,14 @@ type socket struct {
 	local, remote *net.TCPAddr
 	closeTimeout  time.Duration
 
+	// writeTurn admits one Write at a time, for the whole call. Those in line need no
+	// deadline of their own: whatever ends the first ends each in turn.
+	writeTurn sync.Mutex
+
 	// The connection's lock guards the rest.
 	stream           byteStream
 	reading, writing direction
+	readTurnTaken    bool
 	writeClosed      bool
 	closed           bool
 	// inboxUsers counts the socket until Close has finished, and a WriteTo that has
@@ -53,13 +59,15 @@ func newSocket(conn *engine.Conn, closeTimeout time.Duration) *socket {
 }
 
 func (s *socket) read(b []byte) (n int, err error) {
-	s.reading.turn.Lock()
-	defer s.reading.turn.Unlock()
 	s.conn.Lock()
 	defer s.conn.Unlock()
 	if len(b) == 0 && !s.closed {
 		return 0, nil
 	}
+	if err := s.takeReadTurn(); err != nil {
+		return 0, err
+	}
+	defer s.endReadTurn()
 	if err := s.awaitBytes(); err != nil {
 		return 0, err
 	}
@@ -69,6 +77,27 @@ func (s *socket) read(b []byte) (n int, err error) {
 		n += copied
 	}
 	return n, nil
+}
+
+// takeReadTurn blocks until no other Read or WriteTo is in progress. It heeds the
+// deadline and Close itself, because neither ends a WriteTo whose writer is blocked.
+func (s *socket) takeReadTurn() error {
+	for s.readTurnTaken {
+		switch {
+		case s.closed:
+			return s.opError("read", net.ErrClosed)
+		case s.reading.expired():
+			return s.opError("read", os.ErrDeadlineExceeded)
+		}
+		s.conn.Wait(context.Background(), &s.conn.Readable)
+	}
+	s.readTurnTaken = true
+	return nil
+}
+
+func (s *socket) endReadTurn() {
+	s.readTurnTaken = false
+	s.conn.Wake(&s.conn.Readable)
 }
 
 // awaitBytes blocks until something can be read.
@@ -91,8 +120,8 @@ func (s *socket) awaitBytes() error {
 }
 
 func (s *socket) write(b []byte) (n int, err error) {
-	s.writing.turn.Lock()
-	defer s.writing.turn.Unlock()
+	s.writeTurn.Lock()
+	defer s.writeTurn.Unlock()
 	s.conn.Lock()
 	defer s.conn.Unlock()
 	for {

@@ -95,6 +95,57 @@ func TestCopyFailures(t *testing.T) {
 	requireOpError(t, err, "read", net.ErrClosed)
 }
 
+func TestReadBehindABlockedWriteTo(t *testing.T) {
+	// start returns once a WriteTo has "a" of "ab" in a writer that waits for unblock.
+	start := func(t *testing.T) (reader *Conn, unblock func()) {
+		writer, reader := pipe(t, openAdapter(t, testenv.Soft), Config{})
+		write(t, writer, []byte("ab"))
+		ctx, unblock := context.WithCancel(bounded(t))
+		entered := make(chan struct{})
+		var copying sync.WaitGroup
+		copying.Go(func() {
+			_, err := reader.WriteTo(writerFunc(func([]byte) (int, error) {
+				close(entered)
+				<-ctx.Done()
+				return 1, ctx.Err()
+			}))
+			assert.ErrorIs(t, err, context.Canceled, "the Read waited for the writer")
+		})
+		t.Cleanup(copying.Wait)
+		<-entered
+		return reader, unblock
+	}
+	const soon = 20 * time.Millisecond
+
+	t.Run("deadline", func(t *testing.T) {
+		reader, _ := start(t)
+		require.NoError(t, reader.SetReadDeadline(time.Now().Add(soon)))
+		_, err := reader.Read(make([]byte, 1))
+		requireOpError(t, err, "read", os.ErrDeadlineExceeded)
+	})
+	t.Run("Close", func(t *testing.T) {
+		reader, _ := start(t)
+		var closing sync.WaitGroup
+		defer closing.Wait()
+		closing.Add(1)
+		time.AfterFunc(soon, func() {
+			defer closing.Done()
+			assert.NoError(t, reader.Close())
+		})
+		_, err := reader.Read(make([]byte, 1))
+		requireOpError(t, err, "read", net.ErrClosed)
+	})
+	t.Run("its turn comes", func(t *testing.T) {
+		reader, unblock := start(t)
+		require.NoError(t, reader.SetReadDeadline(time.Now().Add(testenv.Patience)))
+		time.AfterFunc(soon, unblock)
+		got := make([]byte, 2)
+		n, err := reader.Read(got)
+		require.NoError(t, err)
+		assert.Equal(t, "b", string(got[:n]))
+	})
+}
+
 func TestDialerAddresses(t *testing.T) {
 	testenv.EachAdapter(t, func(t *testing.T, a testenv.Adapter) {
 		dialer := Dialer{Adapter: openAdapter(t, a)}
