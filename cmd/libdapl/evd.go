@@ -6,8 +6,6 @@ package main
 import "C"
 
 import (
-	"context"
-
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/internal/handle"
@@ -42,35 +40,6 @@ func (a *adapter) findDispatcher(h C.DAT_HANDLE, stream dat.Streams) *dispatcher
 		return d
 	}
 	return a.relayTo(d)
-}
-
-// relayTo returns an EVD of this adapter whose events are passed on to d, or nil if the
-// adapter is closed.
-func (a *adapter) relayTo(d *dispatcher) *dispatcher {
-	a.relaying.Lock()
-	defer a.relaying.Unlock()
-	if relay := a.relays[d]; relay != nil {
-		return relay
-	}
-	events, err := evd.New(a.IA, evd.Config{Length: evd.MaxLength})
-	if err != nil {
-		return nil
-	}
-	relay := newDispatcher(events, d.flags)
-	relay.handle, a.relays[d] = d.handle, relay
-	go forward(events, d)
-	return relay
-}
-
-// forward passes events on, until the adapter that they come from is closed.
-func forward(from *evd.EVD, to *dispatcher) {
-	for {
-		event, err := from.Wait(context.Background())
-		if err != nil {
-			return
-		}
-		to.inner.Post(event)
-	}
 }
 
 //export udapl_evd_create
@@ -196,6 +165,9 @@ func udapl_evd_free(h C.DAT_HANDLE) (ret C.DAT_RETURN) {
 	d := find[dispatcher](h)
 	if d == nil {
 		return invalidHandle(C.DAT_NO_SUBTYPE)
+	}
+	if inUse := d.closeRelays(); inUse {
+		return refuse(dat.ErrInvalidState, C.DAT_INVALID_STATE_EVD_IN_USE, "another open of the adapter still uses the EVD; free its users there first")
 	}
 	return d.free(C.DAT_INVALID_STATE_EVD_IN_USE)
 }

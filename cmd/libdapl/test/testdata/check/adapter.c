@@ -170,6 +170,59 @@ CASE("like-c", evds_of_another_open)
 	ia = first;
 }
 
+CASE("ours", evd_in_use_by_another_open)
+{
+	open_adapter();
+	DAT_IA_HANDLE first = ia, sharing;
+	DAT_EVD_HANDLE connection = new_evd(DAT_EVD_CONNECTION_FLAG), requests = new_evd(DAT_EVD_CR_FLAG);
+	DAT_EVD_HANDLE async = new_evd(DAT_EVD_ASYNC_FLAG);
+	DAT_EP_ATTR attributes = small_attributes();
+	DAT_CONN_QUAL qualifier;
+	DAT_PSP_HANDLE psp;
+
+	OK(dat_ia_open("test", 0, &async, &sharing));
+	FAILS(dat_evd_free(async), DAT_INVALID_STATE, DAT_INVALID_STATE_EVD_IN_USE);
+	OK(dat_ia_close(sharing, DAT_CLOSE_GRACEFUL_FLAG));
+	OK(dat_evd_free(async));
+
+	async_evd = DAT_HANDLE_NULL;
+	open_adapter();
+	struct end client = new_end(), server = new_end_without_endpoint();
+
+	server.connection = connection;
+	OK(dat_ep_create(ia, pz, server.recvs, server.requests, connection, &attributes, &server.ep));
+	FAILS(dat_evd_free(connection), DAT_INVALID_STATE, DAT_INVALID_STATE_EVD_IN_USE);
+	connect_ends(&client, &server); /* The refusal has left the relay working. */
+	OK(dat_ep_free(server.ep));
+	OK(dat_evd_free(connection));
+
+	OK(dat_psp_create_any(ia, &qualifier, requests, DAT_PSP_CONSUMER_FLAG, &psp));
+	FAILS(dat_evd_free(requests), DAT_INVALID_STATE, DAT_INVALID_STATE_EVD_IN_USE);
+	OK(dat_ia_close(ia, DAT_CLOSE_ABRUPT_FLAG));
+	OK(dat_evd_free(requests));
+	ia = first;
+}
+
+CASE("ours", another_open_outlives_its_evd)
+{
+	open_adapter();
+	DAT_IA_HANDLE first = ia;
+	DAT_EVD_HANDLE connection = new_evd(DAT_EVD_CONNECTION_FLAG);
+	DAT_EP_ATTR attributes = small_attributes();
+
+	async_evd = DAT_HANDLE_NULL;
+	open_adapter();
+	struct end client = new_end(), server = new_end_without_endpoint();
+
+	server.connection = connection;
+	OK(dat_ep_create(ia, pz, server.recvs, server.requests, connection, &attributes, &server.ep));
+	connect_ends(&client, &server);
+	OK(dat_ia_close(first, DAT_CLOSE_ABRUPT_FLAG));
+	OK(dat_ep_disconnect(server.ep, DAT_CLOSE_GRACEFUL_FLAG));
+	next_event(client.connection, DAT_CONNECTION_EVENT_DISCONNECTED);
+	OK(dat_ep_free(server.ep));
+}
+
 CASE("ours", not_implemented)
 {
 	DAT_BOOLEAN related = DAT_TRUE;
