@@ -46,7 +46,7 @@ func TestProgramsRun(t *testing.T) {
 // wrap makes a program of some statements.
 func wrap(statements string) string {
 	source := "package main\n"
-	for _, path := range []string{"context", "fmt", "log", "time", module + "dat", module + "dat/datnet", module + "ia", module + "ep", module + "evd", module + "provider/openibcma"} {
+	for _, path := range []string{"context", "expvar", "fmt", "log", "time", module + "dat", module + "dat/datnet", module + "ia", module + "ep", module + "evd", module + "provider/openibcma"} {
 		if regexp.MustCompile(`\b` + filepath.Base(path) + `\.[A-Z]`).MatchString(statements) {
 			source += fmt.Sprintf("import %q\n", path)
 		}
