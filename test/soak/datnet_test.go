@@ -97,7 +97,8 @@ func serveSocket(listening context.Context, h *host, conn net.Conn) {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(testenv.Patience)) // it fails only once closed
 	data := make([]byte, helloSize)
-	keep := context.AfterFunc(listening, func() { conn.Close() })
+	// Not Close, which may linger in that goroutine after this one has returned.
+	keep := context.AfterFunc(listening, func() { _ = conn.SetDeadline(time.Now()) })
 	_, err := io.ReadFull(conn, data)
 	if !keep() {
 		return

@@ -109,18 +109,22 @@ func round(t *testing.T, p *process, adapter testenv.Adapter, seed uint64) {
 		peer.Signal(syscall.SIGSTOP)
 		wait(100)
 	}
+	var peerFaults string
 	if end == exits {
 		stopVisitingPeer()
 		peer.Signal(os.Interrupt)
 		assert.Zero(t, peer.Wait(), "the peer's exit status")
+		peerFaults = peer.Stderr()
 	} else {
+		// From here on its visitors give up, which it may live to report.
+		peerFaults = peer.Stderr()
 		notePeerKilled()
 		peer.Signal(os.Kill)
 		assert.Equal(t, -1, peer.Wait(), "the peer exited by itself")
 	}
 	stopVisitingSelf()
 	stopVisitingPeer()
-	assert.Empty(t, strings.TrimSpace(peer.Stderr()), "the peer found faults")
+	assert.Empty(t, strings.TrimSpace(peerFaults), "the peer found faults")
 	assert.False(t, p.failed.Load(), "this process found faults, in this round or as the last one ended")
 }
 
