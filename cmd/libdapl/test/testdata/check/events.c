@@ -163,6 +163,8 @@ CASE("ours", solicited_wait)
 {
 	DAT_EP_PARAM param = {.ep_attr.recv_completion_flags = DAT_COMPLETION_SOLICITED_WAIT_FLAG};
 	DAT_UINT64 counters[DCNT_EVD_ALL_COUNTERS] = {};
+	DAT_EVENT event;
+	DAT_COUNT more;
 	pthread_t waiter;
 
 	open_adapter();
@@ -170,11 +172,19 @@ CASE("ours", solicited_wait)
 
 	OK(dat_ep_modify(server.ep, DAT_EP_FIELD_EP_ATTR_RECV_COMPLETION_FLAGS, &param));
 	connect_ends(&client, &server);
-	post_recv(&server, 1);
-	post_recv(&server, 2);
+	for (int cookie = 0; cookie <= 2; cookie++)
+		post_recv(&server, cookie);
+	/* A new EVD wakes for its first completion of any kind, so that is spent first. */
+	post_send(&client, 0, DAT_COMPLETION_SOLICITED_WAIT_FLAG);
+	next_completion(client.requests, 0, DAT_DTO_SUCCESS);
+	next_completion(server.recvs, 0, DAT_DTO_SUCCESS);
+	FAILS(dat_evd_wait(server.recvs, 10 * BRIEFLY, 1, &event, &more), DAT_TIMEOUT_EXPIRED, 0);
+	OK(dat_ib_query_counters(server.recvs, DCNT_EVD_WAIT_BLOCKED, counters, 0));
+	DAT_UINT64 blocked = counters[DCNT_EVD_WAIT_BLOCKED];
+
 	/* Only a waiter that is asleep already misses a message. */
 	OK(pthread_create(&waiter, NULL, wait_for_first_message, server.recvs));
-	while (counters[DCNT_EVD_WAIT_BLOCKED] == 0) {
+	while (counters[DCNT_EVD_WAIT_BLOCKED] == blocked) {
 		sched_yield();
 		OK(dat_ib_query_counters(server.recvs, DCNT_EVD_WAIT_BLOCKED, counters, 0));
 	}
