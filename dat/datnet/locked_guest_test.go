@@ -59,6 +59,9 @@ func limitLockedMemory(bytes uint64) {
 }
 
 func TestManyConnectionsInLittleLockedMemory(t *testing.T) {
+	if !testenv.Full() {
+		t.Skip("500 connections take minutes in a guest; `.ci/run full` runs this")
+	}
 	server := testenv.StartSelf(t, "limited-echo", testenv.RoCE.Name, strconv.Itoa(8<<20))
 	fleet := testenv.StartSelf(t, "limited-fleet", testenv.RoCE.Name, server.Await(`(\S+)\n`)[1])
 	for done := 99; done < 500; done += 100 {

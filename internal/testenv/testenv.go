@@ -14,6 +14,9 @@ import (
 // emulated guest on a loaded machine is slow, and only a failing test spends it.
 const Patience = 60 * time.Second
 
+// Full reports whether the long cases are wanted too, as under `.ci/run full`.
+func Full() bool { return os.Getenv("UDAPL_FULL") != "" }
+
 // Missing skips a test because the machine lacks something. With CI=true it fails
 // instead, since CI installs all that the tests need.
 func Missing(t testing.TB, format string, args ...any) {

@@ -109,7 +109,7 @@ func EachVeth(t *testing.T, test func(*testing.T, Veth)) {
 
 // SampleOrAll returns all under `.ci/run full`, and otherwise sample.
 func SampleOrAll[T any](sample, all []T) []T {
-	if os.Getenv("UDAPL_FULL") != "" {
+	if Full() {
 		return all
 	}
 	return sample

@@ -47,7 +47,7 @@ func TestCalls(t *testing.T) {
 	library := ourProvider(t)
 	eachAdapter(t, func(t *testing.T, adapter testenv.Adapter) {
 		runCases(t, "like-c", library, adapter)
-		if !adapter.Kernel() || full || adapter.Label == testenv.RoCE.Label {
+		if !adapter.Kernel() || full {
 			runCases(t, "ours", library, adapter)
 		}
 	})

@@ -30,7 +30,7 @@ const cProvider = "libdaplofa.so.2"
 const entryName = "test"
 
 var (
-	full = os.Getenv("UDAPL_FULL") != ""
+	full = testenv.Full()
 	// folder holds the library and the programs.
 	folder = os.Getenv(preparedVariable)
 )

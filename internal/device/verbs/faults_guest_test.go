@@ -185,7 +185,7 @@ func TestAttributesNameTheDriver(t *testing.T) {
 
 // With fail_over_mac=active the CM tells each ID. Otherwise only the port's GIDs change.
 func TestBondFailsOver(t *testing.T) {
-	if os.Getenv("UDAPL_FULL") == "" {
+	if !testenv.Full() {
 		t.Skip("it is slow, and test/guest/drivers runs it")
 	}
 	for _, macPolicy := range []string{"active", "none"} {
