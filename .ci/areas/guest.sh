@@ -3,6 +3,8 @@
 setup build_guest
 build_guest() { test/guest/run true; }
 
+# Its guests fill two cores, and one whose processors are preempted meets races of the kernel's own.
+alone guest
 step guest 600
 step_guest() {
   # The host runs soft through the same tests, except for IPv6 if it has none.

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -47,9 +48,11 @@ func startC(t *testing.T, line string) *testenv.Process {
 func cleanOutput(t *testing.T, p *testenv.Process) string {
 	t.Helper()
 	assert.Zero(t, p.Wait())
-	assert.NotRegexp(t, `(?i)error|mismatch|fail|warning|bad |cannot [^c]`, p.Output())
+	assert.NotRegexp(t, complaint, p.Output())
 	return p.Output()
 }
+
+const complaint = `(?i)error|mismatch|fail|warning|bad |cannot [^c]`
 
 // cQualifier is the last one given to a C server. Each takes the thousand after it too.
 var cQualifier = 20000
@@ -87,8 +90,18 @@ func visitCServer(t *testing.T, goSide, cSide testenv.Adapter, kind string) stri
 		}
 	}
 	pass(t, "-T Q"+reach(goSide, qualifier))
-	return cleanOutput(t, c)
+	if cSide != testenv.IWARP {
+		return cleanOutput(t, c)
+	}
+	// A client that asks the server to quit hangs up as soon as it has the answer. If soft
+	// iWARP has yet to complete that send, it fails it, although it has arrived.
+	assert.Zero(t, c.Wait())
+	assert.NotRegexp(t, complaint, answerToQuitFailed.ReplaceAllString(c.Output(), ""))
+	return c.Output()
 }
+
+var answerToQuitFailed = regexp.MustCompile(`.*DTO completion ERR: status 2, op OP_SEND.*\n|.*Server_Info_Send-reaping.*\n|` +
+	`.*disconn_event_wait DAT_CONNECTION_EVENT_BROKEN\n(?:.*async_event.*\n)?DT_cs_Server: bad disconnect event\n`)
 
 func TestCClientWithGoServer(t *testing.T) {
 	eachPair(t, func(t *testing.T, goSide, cSide testenv.Adapter) {

@@ -30,7 +30,7 @@ func TestMessagesOfEverySizeBothWays(t *testing.T) {
 			running.Go(func() {
 				for _, size := range sizes {
 					message := noise(size)
-					assert.NoError(t, conn.Send(ctx, message))
+					assert.NoError(t, conn.Send(ctx, message)) //nolint:testifylint // Only the test's own goroutine may stop it.
 					clear(message)
 				}
 			})
@@ -38,7 +38,7 @@ func TestMessagesOfEverySizeBothWays(t *testing.T) {
 				buffer := make([]byte, 0, 100_000)
 				for _, size := range sizes {
 					got, err := conn.Recv(ctx, buffer)
-					assert.NoError(t, err)
+					assert.NoError(t, err) //nolint:testifylint // Only the test's own goroutine may stop it.
 					assert.True(t, bytes.Equal(noise(size), got), "the message of %d bytes differs", size)
 					assert.Equal(t, size <= cap(buffer), cap(got) == cap(buffer), "it uses the buffer when it can")
 				}
@@ -125,7 +125,7 @@ func TestCrowdOfFastSenders(t *testing.T) {
 			sending.Go(func() {
 				conn := must(Dial(ctx, adapter, listener.Addr().String(), patient))
 				for n := range each {
-					assert.NoError(t, conn.Send(ctx, []byte{byte(n)}))
+					assert.NoError(t, conn.Send(ctx, []byte{byte(n)})) //nolint:testifylint // Only the test's own goroutine may stop it.
 				}
 				assert.NoError(t, conn.Close())
 			})
@@ -216,7 +216,7 @@ func TestZeroValues(t *testing.T) {
 	} {
 		require.ErrorIs(t, err, syscall.EINVAL)
 	}
-	assert.Equal(t, make([]net.Addr, 3), []net.Addr{conn.LocalAddr(), conn.RemoteAddr(), listener.Addr()})
+	assert.Equal(t, []net.Addr{nil, nil, nil}, []net.Addr{conn.LocalAddr(), conn.RemoteAddr(), listener.Addr()})
 	assert.Zero(t, region.Remote())
 }
 

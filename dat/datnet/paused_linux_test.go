@@ -54,6 +54,9 @@ func pause(t *testing.T, child *testenv.Process) {
 
 // All that Write has taken is delivered, though the peer's process does nothing.
 func TestCloseNeedsOnlyThePeersMachine(t *testing.T) {
+	if testenv.Portable {
+		t.Skip("the portable path cannot see TCP's acknowledgements, so Close waits for the peer's process")
+	}
 	eachPausable(t, func(t *testing.T, a testenv.Adapter) {
 		for _, size := range []int{50, 1 << 20} {
 			child := testenv.StartSelf(t, "count", a.Name)

@@ -55,7 +55,7 @@ func TestCopy(t *testing.T) {
 			source := io.MultiReader(bytes.NewReader(want[:2<<20]), iotest.OneByteReader(bytes.NewReader(want[2<<20:][:50])),
 				iotest.DataErrReader(bytes.NewReader(want[2<<20+50:])))
 			n, err := conn.ReadFrom(source)
-			assert.NoError(t, err)
+			assert.NoError(t, err) //nolint:testifylint // Only the test's own goroutine may stop it.
 			assert.EqualValues(t, len(want), n)
 			assert.NoError(t, conn.CloseWrite())
 		})
@@ -202,7 +202,7 @@ func TestWhatIsDroppedIsCollected(t *testing.T) {
 		var closing sync.WaitGroup
 		closing.Go(func() {
 			got, err := io.ReadAll(peer)
-			assert.NoError(t, err)
+			assert.NoError(t, err) //nolint:testifylint // Only the test's own goroutine may stop it.
 			assert.Equal(t, "last words", string(got))
 			peer.Close()
 			listener.Close()
@@ -228,7 +228,9 @@ func TestMemoryFollowsTheTraffic(t *testing.T) {
 		require.NoError(t, echo(conn, noise(1<<20)))
 		assert.Greater(t, pool.Size(), 512<<10)
 		eventually(t, func() bool { return pool.Size() <= 2*pairs*(10<<10) }, "idle connections keep memory")
-		assert.Less(t, runtime.NumGoroutine()-goroutines, 2*pairs+min(runtime.GOMAXPROCS(0), 16), "only the echo has one for each")
+		if runtime.GOOS == "linux" && !testenv.Portable { // Elsewhere the device has one for each socket.
+			assert.Less(t, runtime.NumGoroutine()-goroutines, 2*pairs+min(runtime.GOMAXPROCS(0), 16), "only the echo has one for each")
+		}
 		require.NoError(t, echo(conn, noise(1<<20)))
 	})
 }

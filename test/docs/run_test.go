@@ -80,12 +80,12 @@ var elsewhere = map[string]string{
 // adapter and the host.
 func TestCommandsRun(t *testing.T) {
 	tools := t.TempDir()
-	testenv.Run(t, testenv.Tool(t, "go"), "build", "-o", tools, module+"cmd/...")
+	testenv.Run(t, testenv.Tool(t, "go"), "build", "-o", tools, module+"cmd/dtest", module+"cmd/dapltest", module+"examples/...")
 	registry := filepath.Join(tools, "dat.conf")
 	require.NoError(t, os.WriteFile(registry, nil, 0o600))
 	t.Setenv("DAT_OVERRIDE", registry)
 
-	here := strings.NewReplacer("ib0", testenv.Soft.Name, "HOST", "127.0.0.1", "go run ./cmd/", "")
+	here := strings.NewReplacer("ib0", testenv.Soft.Name, "HOST", "127.0.0.1", "go run ./cmd/", "", "go run ./examples/", "")
 	for page, text := range pages(t) {
 		for _, block := range blocks(text, "sh") {
 			t.Run(page, func(t *testing.T) {

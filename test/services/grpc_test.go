@@ -79,8 +79,9 @@ func TestGRPCCallsAtOnce(t *testing.T) {
 			calling.Go(func() {
 				for range 3 {
 					response, err := client.UnaryCall(ctx, request(1<<caller))
-					assert.NoError(t, err)
-					assert.True(t, bytes.Equal(noise(1<<caller), response.GetPayload().GetBody()), "the bytes differ")
+					if assert.NoError(t, err) {
+						assert.True(t, bytes.Equal(noise(1<<caller), response.GetPayload().GetBody()), "the bytes differ")
+					}
 				}
 			})
 		}

@@ -57,12 +57,14 @@ var (
 
 func atMost(bound float64) report.Target { return report.Target{Relation: report.AtMost, Bound: bound} }
 func below(bound float64) report.Target  { return report.Target{Relation: report.Below, Bound: bound} }
-func above(bound float64) report.Target  { return report.Target{Relation: report.Above, Bound: bound} }
 func atLeast(bound float64) report.Target {
 	return report.Target{Relation: report.AtLeast, Bound: bound}
 }
 
-var noTarget report.Target
+var (
+	noTarget  report.Target
+	abovePeer = report.Target{Relation: report.Above, Bound: 1}
+)
 
 // newRow starts a row that has no peer and no target.
 func (s section) newRow(name, title string, q quantity, ours ...*trial) row {
@@ -119,7 +121,7 @@ func bulkRows() (rows []row) {
 				udapl(workload.Spec{Kind: workload.Stream, Op: op.code, Size: large, Depth: largeDepth, Batch: 1, Poll: poll, NoCRC: noCRC}))
 		}
 		rows = append(rows,
-			bulk("-poll", "polling, no CRC", true, true).against("ucx", above(1), ucx...),
+			bulk("-poll", "polling, no CRC", true, true).against("ucx", abovePeer, ucx...),
 			bulk("-block", "blocking, no CRC", false, true).against("tcp", atLeast(0.9), tcp...),
 			bulk("-crc", "blocking, CRC", false, false).against("tcp", atLeast(0.85), tcp...))
 	}

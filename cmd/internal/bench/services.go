@@ -73,7 +73,7 @@ func datnetRows() []row {
 func datmsgRows() []row {
 	kv := socketContest{section: datmsgSection, prefix: "datmsg/"}
 	return []row{
-		kv.row("kv", "The key-value example, 64 goroutines on one connection, one PUT in ten", thousands, above(1),
+		kv.row("kv", "The key-value example, 64 goroutines on one connection, one PUT in ten", thousands, abovePeer,
 			workload.Spec{Kind: workload.KV, Size: small, Depth: kvCallers}, goTrial),
 		datmsgSection.newRow("datmsg/allocations", "Allocations for a message each way and a remote read", allocations,
 			udapl(workload.Spec{Kind: workload.Messages, Size: small})).within(below(0.01)),

@@ -48,7 +48,7 @@ func shmRows() []row {
 			against("unix", below(1), goTrial("unix socket in Go", workload.Spec{Kind: workload.ConnPingPong, Size: small, Unix: true})),
 		shmSection.newRow("shm/rate", "64 B messages posted singly, polling", thousands,
 			overShm(workload.Spec{Kind: workload.Stream, Op: dat.OpSend, Size: small, Depth: smallDepth, Batch: 1, Poll: true})).
-			against("ucx", above(1), ucxShared(small, smallDepth, 250*time.Nanosecond, "tag_bw", "ucp_am_bw")...),
+			against("ucx", abovePeer, ucxShared(small, smallDepth, 250*time.Nanosecond, "tag_bw", "ucp_am_bw")...),
 	}
 	tagged := ucxShared(large, largeDepth, 150*time.Microsecond, "tag_bw")
 	put := ucxShared(large, largeDepth, 100*time.Microsecond, "ucp_put_bw")
@@ -58,7 +58,7 @@ func shmRows() []row {
 	}{{dat.OpSend, "send", "send"}, {dat.OpWrite, "write", "RDMA write"}, {dat.OpRead, "read", "RDMA read"}} {
 		bulk := shmSection.newRow("shm/"+op.name, fmt.Sprintf("1 MiB %s, polling", op.title), largeBandwidth,
 			overShm(workload.Spec{Kind: workload.Stream, Op: op.code, Size: large, Depth: largeDepth, Batch: 1, Poll: true}))
-		rows = append(rows, bulk.against("ucx", above(1), tagged...))
+		rows = append(rows, bulk.against("ucx", abovePeer, tagged...))
 		if op.code == dat.OpWrite {
 			rows = append(rows, bulk.against("ucx-put", noTarget, put...))
 		}

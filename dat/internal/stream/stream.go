@@ -18,7 +18,8 @@ import (
 
 const (
 	// MinWindow and MaxWindow bound the bytes that may be written and not yet read.
-	MinWindow, MaxWindow = 4 << 10, 1 << 30
+	MinWindow = 4 << 10
+	MaxWindow = 1 << 30
 	// MaxRequests is the stream's share of an endpoint's request queue: its messages,
 	// and a few requests that carry none.
 	MaxRequests = maxInFlight + 4

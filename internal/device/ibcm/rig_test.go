@@ -104,7 +104,7 @@ func (n *network) all(k kind) (found []datagram) {
 func (h *host) Send(source device.QPNum, to Address, mad []byte) {
 	n := h.net
 	parsed, err := parse(mad)
-	if !assert.NoError(n.t, err) {
+	if !assert.NoError(n.t, err) { //nolint:testifylint // Only the test's own goroutine may stop it.
 		return
 	}
 	n.mu.Lock()

@@ -33,6 +33,7 @@ type Record struct {
 	Notified              bool
 	Disconnects           int
 	// SendsAtDisconnect is how many sends had not completed at the first Disconnect.
+	// It leaves out the invalidation before a bind, which stays if the bind is refused.
 	SendsAtDisconnect int
 	Destroyed         bool
 }
@@ -177,7 +178,7 @@ func (id *ID) Disconnect() error {
 		r := &id.record
 		r.Disconnects++
 		if r.Disconnects == 1 && r.QP != nil {
-			r.SendsAtDisconnect = len(r.QP.sends)
+			r.SendsAtDisconnect = len(slices.DeleteFunc(slices.Clone(r.QP.sends), preparesBind))
 		}
 	})
 	return id.step(Disconnect, func(*Record) {})
@@ -191,3 +192,7 @@ func (id *ID) RemoteAddr() netip.AddrPort { return id.Record().Remote }
 
 // Destroy implements [device.ID].
 func (id *ID) Destroy() error { return id.free() }
+
+func preparesBind(wr device.SendWR) bool {
+	return wr.Opcode == device.OpLocalInvalidate && wr.Flags&device.SendSignaled == 0
+}

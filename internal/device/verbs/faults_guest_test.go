@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udapl/udapl/internal/device"
+	"github.com/udapl/udapl/internal/testenv"
 )
 
 func TestRNRTimerIsApplied(t *testing.T) {

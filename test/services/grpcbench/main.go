@@ -125,7 +125,7 @@ func (e end) drive(adapter *ia.IA) (operations, seconds float64) {
 	operations = callFor(e.Spec.Duration)
 	seconds = time.Since(start).Seconds()
 	if _, err := must(client.StreamingCall(ctx)).Recv(); err != io.EOF { //nolint:errorlint // gRPC ends a stream with the bare value.
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	return operations, seconds
 }

@@ -178,7 +178,7 @@ CASE("ours", solicited_wait)
 	post_send(&client, 0, DAT_COMPLETION_SOLICITED_WAIT_FLAG);
 	next_completion(client.requests, 0, DAT_DTO_SUCCESS);
 	next_completion(server.recvs, 0, DAT_DTO_SUCCESS);
-	FAILS(dat_evd_wait(server.recvs, 10 * BRIEFLY, 1, &event, &more), DAT_TIMEOUT_EXPIRED, 0);
+	EQUAL(DAT_GET_TYPE(dat_evd_wait(server.recvs, 10 * BRIEFLY, 1, &event, &more)), DAT_TIMEOUT_EXPIRED);
 	OK(dat_ib_query_counters(server.recvs, DCNT_EVD_WAIT_BLOCKED, counters, 0));
 	DAT_UINT64 blocked = counters[DCNT_EVD_WAIT_BLOCKED];
 
