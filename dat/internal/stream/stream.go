@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	// MinWindow and MaxWindow bound the bytes that may be written and not yet read.
+	// MinWindow is the least window: the bytes that may be written and not yet read.
 	MinWindow = 4 << 10
+	// MaxWindow is the greatest.
 	MaxWindow = 1 << 30
 	// MaxRequests is the stream's share of an endpoint's request queue: its messages,
 	// and a few requests that carry none.

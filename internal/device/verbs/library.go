@@ -75,7 +75,7 @@ func checkDescriptors() error {
 		if err != nil {
 			return errNoDescriptors(err)
 		}
-		defer unix.Close(fd) //nolint:revive // All are held together, and nothing is buffered.
+		defer unix.Close(fd) // All are held together, and nothing is buffered.
 	}
 	return nil
 }
