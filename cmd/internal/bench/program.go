@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"regexp"
@@ -88,13 +89,19 @@ func programTrial(label string, forDuration func(time.Duration) program) *trial 
 	}}
 }
 
-func freePort() (int, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return 0, err
+// freePort stays below the ports that Linux gives to clients. C's dapltest listens on the
+// following ones too, and hangs if an earlier trial's client has left one in TIME_WAIT.
+func freePort() (port int, err error) {
+	const first, count, tries = 10_000, 20_000, 10
+	for range tries {
+		port = first + rand.IntN(count)
+		var listener net.Listener
+		listener, err = net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
+		if err == nil {
+			return port, listener.Close()
+		}
 	}
-	defer listener.Close()
-	return listener.Addr().(*net.TCPAddr).Port, nil
+	return 0, err
 }
 
 // listens reports whether a TCP socket listens on port.
