@@ -58,6 +58,10 @@ func (r toolRun) name() string {
 	return strings.Join(words[:min(len(words), 9)], " ")
 }
 
+func (r toolRun) serverSpeaksFirst() bool {
+	return r.tool == "dtest" || r.tool == "dapltest" && strings.HasPrefix(r.flags, "P")
+}
+
 // TestDebiansTools runs each on our provider and, on the kernel's devices, with C's at
 // either end too.
 func TestDebiansTools(t *testing.T) {
@@ -76,6 +80,9 @@ func TestDebiansTools(t *testing.T) {
 					continue
 				}
 				t.Run(run.name()+"/"+name, func(t *testing.T) {
+					if adapter == testenv.IWARP && name == "to C" && run.serverSpeaksFirst() {
+						t.Skip("C's server sends as soon as it has accepted, and soft iWARP fails any client's connect if that overtakes its reading of the MPA reply")
+					}
 					testenv.Tool(t, run.tool)
 					isolate(t)
 					run.between(t, newEnd(t, libraries[0], adapter), newEnd(t, libraries[1], adapter))
