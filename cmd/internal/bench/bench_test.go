@@ -32,7 +32,10 @@ func TestEachWorkloadRuns(t *testing.T) {
 		{Kind: workload.Stream, Op: dat.OpWrite, Depth: 4, Batch: 1},
 		{Kind: workload.Stream, Op: dat.OpRead, Depth: 4, Batch: 1, Poll: true},
 		{Kind: workload.Stream, Op: dat.OpSend, Depth: 4, Batch: 2, NoCRC: true},
+		{Kind: workload.PingPong, Singly: true, Garbage: true},
+		{Kind: workload.Bursts, Depth: 4},
 		{Kind: workload.ConnPingPong},
+		{Kind: workload.ConnPingPong, Singly: true},
 		{Kind: workload.ConnStream, Datnet: true},
 		{Kind: workload.ConnCopy, Datnet: true},
 		{Kind: workload.ConnChurn, Datnet: true},
@@ -52,6 +55,7 @@ func TestEachWorkloadRuns(t *testing.T) {
 			require.NoError(t, err)
 			assert.Positive(t, sample[workload.Operations])
 			assert.Positive(t, sample[workload.Seconds])
+			assert.Equal(t, spec.Singly || spec.Kind == workload.Bursts, sample[workload.Percentile999] != 0)
 		})
 	}
 }

@@ -20,9 +20,7 @@ const endCommand = "--end"
 // An end is the argument of endCommand. A server prints its port on a line, and
 // then either end prints its sample.
 type end struct {
-	Spec    workload.Spec
-	Server  bool
-	Port    uint16
+	workload.End
 	Profile string
 }
 
@@ -39,10 +37,10 @@ func endsTrial(label string, spec workload.Spec, find func(context.Context, sett
 			return nil, err
 		}
 		spec.Duration = s.duration
-		client := end{Spec: spec, Profile: s.profile}
+		client := end{workload.End{Spec: spec}, s.profile}
 		var ends []*process
 		if spec.HasServer() {
-			server, err := end{Spec: spec, Profile: s.profile, Server: true}.start(ctx, program)
+			server, err := end{workload.End{Spec: spec, Server: true}, s.profile}.start(ctx, program)
 			if err != nil {
 				return nil, err
 			}
@@ -103,12 +101,7 @@ func runEnd(ctx context.Context, console *cli.Console, args []string) (err error
 		}
 		defer func() { err = errors.Join(err, stop()) }()
 	}
-	var sample workload.Sample
-	if e.Server {
-		sample, err = e.Spec.Serve(ctx, func(port uint16) { console.Printf("%d", port) })
-	} else {
-		sample, err = e.Spec.Drive(ctx, e.Port)
-	}
+	sample, err := e.Run(ctx, func(port uint16) { console.Printf("%d", port) })
 	if err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ func allRows() []row {
 		softSection.allocationRow("soft/allocations-large", "Allocations per 1 MiB operation, in the worst row above",
 			bulk).within(below(0.1)),
 	}
-	return slices.Concat(roundTrips, bulk, rates, allocating, scaleRows(), growthRows(), datnetRows(), shmRows(), roceRows(), postRows(), providerRows(), guestRows())
+	return slices.Concat(roundTrips, bulk, rates, allocating, scaleRows(), growthRows(), datnetRows(), shmRows(), latencyRows(), roceRows(), postRows(), providerRows(), guestRows())
 }
 
 func rate(unit string, scale float64) quantity {

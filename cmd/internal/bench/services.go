@@ -80,19 +80,23 @@ func datmsgRows() []row {
 	}
 }
 
-// grpcTrial runs a program of the module in test/services, which keeps gRPC out of this
-// one. The module's dependencies must have been downloaded.
 func grpcTrial(label string, spec workload.Spec) *trial {
+	return moduleTrial("test/services/grpcbench", label, spec)
+}
+
+// moduleTrial runs a command from a module that keeps another project's code out of this
+// one. That module's dependencies must have been downloaded.
+func moduleTrial(folder, label string, spec workload.Spec) *trial {
 	return endsTrial(label, spec, func(ctx context.Context, s setting) (string, error) {
+		program := filepath.Join(s.scratch, filepath.Base(folder))
+		if _, err := os.Stat(program); err == nil {
+			return program, nil
+		}
 		root, err := output(ctx, "go", "list", "-m", "-f", "{{.Dir}}")
 		if err != nil {
 			return "", err
 		}
-		module, program := filepath.Join(strings.TrimSpace(root), "test", "services"), filepath.Join(s.scratch, "grpcbench")
-		if _, err := os.Stat(program); err == nil {
-			return program, nil
-		}
-		_, err = output(ctx, "go", "build", "-C", module, "-buildvcs=false", "-o", program, "./grpcbench")
+		_, err = output(ctx, "go", "build", "-C", filepath.Join(strings.TrimSpace(root), folder), "-buildvcs=false", "-o", program, ".")
 		return program, err
 	})
 }

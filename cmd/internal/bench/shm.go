@@ -2,9 +2,11 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/udapl/udapl/cmd/internal/bench/report"
 	"github.com/udapl/udapl/cmd/internal/bench/workload"
 	"github.com/udapl/udapl/dat"
 )
@@ -63,5 +65,28 @@ func shmRows() []row {
 			rows = append(rows, bulk.against("ucx-put", noTarget, put...))
 		}
 	}
+	return slices.Concat(rows, shmDatnetRows(), shmIdleRows())
+}
+
+func shmDatnetRows() (rows []row) {
+	c := socketContest{section: shmSection, prefix: "shm/datnet-", adapter: "shm", unix: true}
+	add := func(name, title string, q quantity, target report.Target, spec workload.Spec) {
+		r := c.row(name, "datnet, "+title, q, target, spec, goTrial)
+		rows = append(rows, r, c.section.newRow(c.prefix+name, r.title, q, r.ours...).
+			against("shmipc", noTarget, moduleTrial("cmd/internal/bench/shmipcbench", "shmipc-go", spec)))
+	}
+	add("bulk", "1 MiB writes", largeBandwidth, atLeast(1.5), workload.Spec{Kind: workload.ConnStream, Size: large})
+	add("round-trips", "64 B round trips", thousands, abovePeer, workload.Spec{Kind: workload.ConnPingPong, Size: small})
+	add("http", "HTTP requests, one at a time", thousands, abovePeer, workload.Spec{Kind: workload.HTTP, Size: small, Depth: 1})
 	return rows
+}
+
+func shmIdleRows() []row {
+	// A ring gives its pages back within two seconds of its last use.
+	idle := overShm(workload.Spec{Kind: workload.Scale, Size: small, Depth: smallDepth, Connections: 1000, Settle: 2 * time.Second})
+	return []row{
+		shmSection.newRow("shm/memory", "Resident memory for each of 1,000 idle connections",
+			cost("KiB", workload.Resident, 1.0/1024), idle).within(atMost(64)),
+		shmSection.newRow("shm/idle-cpu", "CPU while they are idle", cost("% of a core", workload.IdleCPU, 100), idle).within(below(0.1)),
+	}
 }

@@ -13,18 +13,20 @@ import (
 	"github.com/udapl/udapl/ia"
 )
 
-// A network makes connections: TCP's, a unix socket's, or datnet's.
-type network interface {
-	listen() (listener net.Listener, port uint16, err error)
-	dial(ctx context.Context, port uint16) (net.Conn, error)
+// A Network makes connections: TCP's, a unix socket's, or datnet's.
+type Network interface {
+	Listen() (listener net.Listener, port uint16, err error)
+	Dial(ctx context.Context, port uint16) (net.Conn, error)
 	io.Closer
 }
 
 // A dialer connects to the workload's server.
 type dialer func() (net.Conn, error)
 
-func (s Spec) network() (network, error) {
+func (s Spec) network() (Network, error) {
 	switch {
+	case s.Network != nil:
+		return s.Network, nil
 	case s.Datnet:
 		adapter, err := s.openAdapter()
 		return overDAT{adapter, datnet.Config{Window: s.Window}}, err
@@ -40,7 +42,7 @@ func (s Spec) serveNetwork(ready func(uint16), serve func(net.Listener) error) (
 		return nil, err
 	}
 	defer network.Close()
-	listener, port, err := network.listen()
+	listener, port, err := network.Listen()
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +60,7 @@ func (s Spec) driveNetwork(ctx context.Context, port uint16, drive func(dialer) 
 		return nil, err
 	}
 	defer network.Close()
-	return drive(func() (net.Conn, error) { return network.dial(ctx, port) })
+	return drive(func() (net.Conn, error) { return network.Dial(ctx, port) })
 }
 
 func loopbackAt(port uint16) string { return netip.AddrPortFrom(loopback, port).String() }
@@ -76,9 +78,9 @@ type tcp struct{}
 
 func (tcp) Close() error { return nil }
 
-func (tcp) listen() (net.Listener, uint16, error) { return withPort(net.Listen("tcp", loopbackAt(0))) }
+func (tcp) Listen() (net.Listener, uint16, error) { return withPort(net.Listen("tcp", loopbackAt(0))) }
 
-func (tcp) dial(ctx context.Context, port uint16) (net.Conn, error) {
+func (tcp) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "tcp", loopbackAt(port))
 }
 
@@ -89,13 +91,13 @@ func unixName(port uint16) string { return fmt.Sprint("@udapl-bench-", port) }
 
 func (unixSocket) Close() error { return nil }
 
-func (unixSocket) listen() (net.Listener, uint16, error) {
+func (unixSocket) Listen() (net.Listener, uint16, error) {
 	port := uint16(os.Getpid())
 	listener, err := net.Listen("unix", unixName(port))
 	return listener, port, err
 }
 
-func (unixSocket) dial(ctx context.Context, port uint16) (net.Conn, error) {
+func (unixSocket) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "unix", unixName(port))
 }
 
@@ -104,10 +106,10 @@ type overDAT struct {
 	config datnet.Config
 }
 
-func (n overDAT) listen() (net.Listener, uint16, error) {
+func (n overDAT) Listen() (net.Listener, uint16, error) {
 	return withPort(datnet.Listen(n.IA, 0, n.config))
 }
 
-func (n overDAT) dial(ctx context.Context, port uint16) (net.Conn, error) {
+func (n overDAT) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	return datnet.Dial(ctx, n.IA, loopbackAt(port), n.config)
 }

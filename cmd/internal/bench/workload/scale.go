@@ -89,20 +89,23 @@ func (s Spec) serveMany(ctx context.Context, ready func(uint16)) (Sample, error)
 
 // usage is what the process has taken from the system.
 type usage struct {
-	resident, threads int
-	cpu               time.Duration
+	resident, pageTables, threads int
+	cpu                           time.Duration
 }
+
+func (u usage) memory() int { return u.resident + u.pageTables }
 
 func (s Spec) measureIdle(empty usage) (Sample, error) {
 	busy, err1 := readUsage()
+	time.Sleep(s.Settle)
 	debug.FreeOSMemory()
 	time.Sleep(s.Duration / 4) // for the collector's workers to go to sleep
 	before, err2 := readUsage()
 	time.Sleep(2 * s.Duration)
 	after, err3 := readUsage()
 	return Sample{
-		Uncollected: float64(busy.resident-empty.resident) / float64(s.Connections),
-		Resident:    float64(after.resident-empty.resident) / float64(s.Connections),
+		Uncollected: float64(busy.memory()-empty.memory()) / float64(s.Connections),
+		Resident:    float64(after.memory()-empty.memory()) / float64(s.Connections),
 		IdleCPU:     float64(after.cpu-before.cpu) / float64(2*s.Duration),
 		Threads:     float64(after.threads - runtime.GOMAXPROCS(0)),
 	}, errors.Join(err1, err2, err3)

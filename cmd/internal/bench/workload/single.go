@@ -17,6 +17,31 @@ func (h host) receives(count int) []dat.Receive {
 	return slices.Repeat([]dat.Receive{{Segments: []dat.Segment{h.in.All()}}}, count)
 }
 
+// acceptOne listens, and accepts a connection with receives posted.
+func (s Spec) acceptOne(ctx context.Context, h host, receives []dat.Receive, ready func(uint16)) (client, error) {
+	events, err := h.newSource(ctx, s)
+	if err != nil {
+		return client{}, err
+	}
+	endpoint, err := ep.New(h.zone, ep.Config{EVD: events.EVD, MaxRecvs: serverRecvs})
+	if err != nil {
+		return client{}, err
+	}
+	if _, err := endpoint.PostRecvs(receives); err != nil {
+		return client{}, err
+	}
+	point, err := h.adapter.Listen(dat.AnyQualifier, events.EVD, ia.ListenOptions{})
+	if err != nil {
+		return client{}, err
+	}
+	ready(point.Qualifier().Port())
+	request, err := events.expect(dat.ConnectionRequest)
+	if err != nil {
+		return client{}, err
+	}
+	return client{h, events, endpoint}, endpoint.Accept(request.CR, ep.AcceptOptions{PrivateData: h.in.Remote().Encode()})
+}
+
 // serveOne serves one connection: it echoes marks, and the messages of PingPong.
 func (s Spec) serveOne(ctx context.Context, ready func(uint16)) (Sample, error) {
 	h, err := s.open()
@@ -24,30 +49,12 @@ func (s Spec) serveOne(ctx context.Context, ready func(uint16)) (Sample, error) 
 		return nil, err
 	}
 	defer h.adapter.Close()
-	events, err := h.newSource(ctx, s)
-	if err != nil {
-		return nil, err
-	}
-	endpoint, err := ep.New(h.zone, ep.Config{EVD: events.EVD, MaxRecvs: serverRecvs})
-	if err != nil {
-		return nil, err
-	}
 	receives := h.receives(serverRecvs)
-	if _, err := endpoint.PostRecvs(receives); err != nil {
-		return nil, err
-	}
-	point, err := h.adapter.Listen(dat.AnyQualifier, events.EVD, ia.ListenOptions{})
+	c, err := s.acceptOne(ctx, h, receives, ready)
 	if err != nil {
 		return nil, err
 	}
-	ready(point.Qualifier().Port())
-	request, err := events.expect(dat.ConnectionRequest)
-	if err != nil {
-		return nil, err
-	}
-	if err := endpoint.Accept(request.CR, ep.AcceptOptions{PrivateData: h.in.Remote().Encode()}); err != nil {
-		return nil, err
-	}
+	events, endpoint := c.events, c.endpoint
 
 	var betweenMarks float64
 	for {
@@ -83,7 +90,7 @@ func (s Spec) serveOne(ctx context.Context, ready func(uint16)) (Sample, error) 
 	}
 }
 
-// client is the active end of one connection. It keeps one receive posted.
+// client is one end of a connection. The active end keeps one receive posted.
 type client struct {
 	host
 	events   *source
@@ -134,15 +141,29 @@ func (s Spec) driveOne(ctx context.Context, port uint16) (Sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	work := repeat(func() error { return c.roundTrip(s.Size) })
-	if s.Kind == Stream {
-		work = c.stream(s, remote)
-	}
-	sample, err := s.timed(work, func() error { return c.roundTrip(markSize) })
+	sample, err := c.measure(s, remote)
 	if err != nil {
 		return nil, err
 	}
 	return sample, c.disconnect()
+}
+
+func (c client) measure(s Spec, remote dat.Remote) (Sample, error) {
+	echo := func() error { return c.roundTrip(s.Size) }
+	mark := func() error { return c.roundTrip(markSize) }
+	switch {
+	case s.Kind == Stream:
+		return s.timed(c.stream(s, remote), mark)
+	case s.Kind == Bursts:
+		work, err := c.bursts(s)
+		if err != nil {
+			return nil, err
+		}
+		return s.timed(work, nil)
+	case s.Singly:
+		return s.timedSingly(echo)
+	}
+	return s.timed(repeat(echo), mark)
 }
 
 func (c client) send(size int) error {

@@ -19,6 +19,7 @@ type Kind string
 const (
 	PingPong     Kind = "ping-pong"      // one message, echoed
 	Stream       Kind = "stream"         // one-way operations, Depth in flight
+	Bursts       Kind = "bursts"         // Depth messages, a Pause, and an answer
 	ConnPingPong Kind = "conn-ping-pong" // PingPong on a net.Conn
 	ConnStream   Kind = "conn-stream"    // one-way writes to a net.Conn
 	ConnCopy     Kind = "conn-copy"      // io.Copy into a net.Conn, and out of it
@@ -41,15 +42,20 @@ type Spec struct {
 	Depth       int
 	Batch       int // operations in each post
 	Connections int
+	Pause       time.Duration // of Bursts, in which the client computes
+	Settle      time.Duration // of Scale, before the connections count as idle
+	Singly      bool          // each round trip is timed, for percentiles
+	Garbage     bool          // and meanwhile the client allocates hard
 	Poll        bool
 	KeepThread  bool
 	NoCRC       bool
-	Datnet      bool   // rather than TCP
-	Unix        bool   // rather than TCP
-	Window      int    // datnet's
-	Adapter     string // the kind of embedded adapter; soft if empty
-	RoCE        bool   // rather than soft
-	Lossy       bool   // RoCE loses 1% of its packets
+	Datnet      bool    // rather than TCP
+	Unix        bool    // rather than TCP
+	Window      int     // datnet's
+	Adapter     string  // the kind of embedded adapter; soft if empty
+	RoCE        bool    // rather than soft
+	Lossy       bool    // RoCE loses 1% of its packets
+	Network     Network `json:"-"` // rather than TCP
 
 	serving bool
 }
@@ -63,6 +69,11 @@ const (
 	Seconds     Metric = "seconds"    // that it took
 	Allocations Metric = "allocations"
 
+	// These are in seconds: of a round trip that is timed Singly, or of a message of Bursts.
+	Median        Metric = "median"
+	Percentile99  Metric = "99th"
+	Percentile999 Metric = "99.9th"
+
 	// The server of Scale gives these.
 	Resident    Metric = "resident"    // bytes for each connection, once garbage is returned
 	Uncollected Metric = "uncollected" // the same, before that
@@ -74,6 +85,21 @@ const (
 type Sample map[Metric]float64
 
 var loopback = netip.MustParseAddr("127.0.0.1")
+
+// An End is one process of a workload.
+type End struct {
+	Spec   Spec
+	Server bool
+	Port   uint16 // the server's, for a client
+}
+
+// Run is [Spec.Serve] or [Spec.Drive].
+func (e End) Run(ctx context.Context, ready func(port uint16)) (Sample, error) {
+	if e.Server {
+		return e.Spec.Serve(ctx, ready)
+	}
+	return e.Spec.Drive(ctx, e.Port)
+}
 
 // HasServer reports whether the workload needs [Spec.Serve] as well as [Spec.Drive].
 func (s Spec) HasServer() bool { return s.Kind != Parallel }
@@ -87,6 +113,8 @@ func (s Spec) Serve(ctx context.Context, ready func(port uint16)) (Sample, error
 		return s.serveUDP(ctx, ready)
 	case PingPong, Stream:
 		return s.serveOne(ctx, ready)
+	case Bursts:
+		return s.serveBursts(ctx, ready)
 	case ConnPingPong, ConnStream:
 		return s.serveNetwork(ready, s.serveConn)
 	case ConnCopy:
@@ -110,9 +138,12 @@ func (s Spec) Drive(ctx context.Context, port uint16) (Sample, error) {
 	switch s.Kind {
 	case UDPPingPong, UDPStream:
 		return s.driveUDP(ctx, port)
-	case PingPong, Stream:
+	case PingPong, Stream, Bursts:
 		return s.driveOne(ctx, port)
 	case ConnPingPong, ConnStream:
+		if s.Singly {
+			return s.driveNetwork(ctx, port, s.driveConnSingly)
+		}
 		return s.driveNetwork(ctx, port, s.driveConn)
 	case ConnCopy:
 		return s.driveNetwork(ctx, port, s.driveCopies)
