@@ -32,6 +32,7 @@ type sharedTransport struct {
 	watch    *emul.Watch  // nil until serveFrom
 	wanted   emul.Readiness
 	peerGone bool
+	breach   error // why it counts as gone, if it has not closed
 
 	trimTimer emul.Timer
 	// The ring's position at the last trim, and when the timer was set.
@@ -88,8 +89,13 @@ func (t *sharedTransport) ready(reported emul.Readiness) emul.Readiness {
 }
 
 func (t *sharedTransport) checkPeer() {
-	if !t.peerGone {
-		t.peerGone = !t.link.Drain()
+	if t.peerGone {
+		return
+	}
+	err := t.link.Drain()
+	t.peerGone = err != nil
+	if !errors.Is(err, io.EOF) {
+		t.breach = err
 	}
 }
 
@@ -128,6 +134,8 @@ func (t *sharedTransport) read(first, second []byte) (int, error) {
 	switch {
 	case n > 0 || err != nil || !t.peerGone:
 		return n, err
+	case t.breach != nil:
+		return 0, t.breach
 	case t.link.Writer.Drained():
 		return 0, io.EOF
 	}

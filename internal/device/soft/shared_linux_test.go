@@ -112,6 +112,23 @@ func TestSharingPeerThatDies(t *testing.T) {
 	})
 }
 
+func TestSharingPeerThatPassesADescriptorIsCutOff(t *testing.T) {
+	link, e := rawSharer(t, Settings{})
+	defer link.Close()
+	require.NoError(t, unix.Sendmsg(link.Socket, []byte{0}, unix.UnixRights(int(os.Stdin.Fd())), nil, 0))
+	require.ErrorIs(t, e.ExpectBroken(), shm.ErrDescriptor)
+}
+
+// The seals let a peer take the pages away, but then they read as zeros.
+func TestPeerThatRemovesThePagesCausesNoFault(t *testing.T) {
+	link, e := rawSharer(t, Settings{})
+	_, _, errno := unix.Syscall(unix.SYS_MADVISE, segments(t)[0], shm.SegmentSize, unix.MADV_REMOVE)
+	require.Zero(t, errno)
+	e.Do(device.SendWR{Opcode: device.OpSend}, e.Register(100_000, 0).All())
+	link.Close()
+	require.ErrorIs(t, e.ExpectBroken(), syscall.ECONNRESET)
+}
+
 func TestSharingPeerThatStopsIsGivenUp(t *testing.T) {
 	link, e := rawSharer(t, Settings{PeerTimeout: brief})
 	defer link.Close()

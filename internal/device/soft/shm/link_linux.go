@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"os"
 	"sync/atomic"
@@ -91,15 +90,12 @@ func (l *Link) notify() {
 		unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
 }
 
-// Drain takes notifications off the socket, and reports whether the peer still has its end.
-func (l *Link) Drain() bool {
+// Drain takes notifications off the socket. It fails with [io.EOF] once the peer has closed
+// its end, or with [ErrDescriptor].
+func (l *Link) Drain() error {
 	var notifications [64]byte
-	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(l.Socket),
-		uintptr(unsafe.Pointer(&notifications)), uintptr(len(notifications)), unix.MSG_DONTWAIT, 0, 0)
-	if errno != 0 {
-		return errors.Is(errno, unix.EAGAIN) || errors.Is(errno, unix.EINTR)
-	}
-	return n > 0
+	_, err := receivePlain(l.Socket, notifications[:])
+	return err
 }
 
 // Trim gives the pages of the outbound ring back to the system, if the peer has read
@@ -114,9 +110,7 @@ func (l *Link) Trim() bool {
 
 // Close ends this side's part. The peer can still read what was written.
 func (l *Link) Close() {
-	// Closing alone would not tell the peer while a forked child holds a copy.
-	_ = unix.Shutdown(l.Socket, unix.SHUT_RDWR)
-	_ = unix.Close(l.Socket)
+	hangUp(l.Socket)
 	_ = unix.Munmap(l.segment)
 	links.Add(-1)
 }

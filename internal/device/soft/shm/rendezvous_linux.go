@@ -72,7 +72,7 @@ func Offer(tcp io.ReadWriter) (*Link, error) {
 	if !ok {
 		return nil, nil
 	}
-	defer unix.Close(listener)
+	defer closeListener(listener)
 	if unix.Bind(listener, o.address()) != nil || unix.Listen(listener, backlog) != nil {
 		return nil, nil
 	}
@@ -108,13 +108,13 @@ func share(listener int, secret []byte) *Link {
 	}
 	memory, err := newMemory()
 	if err != nil {
-		_ = unix.Close(socket)
+		hangUp(socket)
 		return nil
 	}
 	defer unix.Close(memory)
 	link, err := attach(socket, memory, Listener)
 	if err != nil {
-		_ = unix.Close(socket)
+		hangUp(socket)
 		return nil
 	}
 	if unix.Sendmsg(socket, []byte{yes}, unix.UnixRights(memory), nil, unix.MSG_NOSIGNAL) != nil {
@@ -127,16 +127,16 @@ func share(listener int, secret []byte) *Link {
 // acceptSecret waits for nobody: the dialler sent the secret before it said yes.
 func acceptSecret(listener int, secret []byte) (int, bool) {
 	for range backlog + 1 {
-		socket, _, err := unix.Accept4(listener, socketFlags)
-		if err != nil {
+		socket, ok := accept(listener)
+		if !ok {
 			break
 		}
 		var got [secretSize]byte
-		n, _ := unix.Read(socket, got[:])
+		n, _ := receivePlain(socket, got[:])
 		if n == secretSize && subtle.ConstantTimeCompare(got[:], secret) == 1 {
 			return socket, true
 		}
-		_ = unix.Close(socket)
+		hangUp(socket)
 	}
 	return 0, false
 }
@@ -171,7 +171,7 @@ func Take(tcp io.ReadWriter) (link *Link, rest io.Reader, err error) {
 		link, err = receive(socket)
 	}
 	if link == nil {
-		_ = unix.Close(socket)
+		hangUp(socket)
 	}
 	return link, tcp, err
 }
@@ -182,8 +182,9 @@ func connect(o *offer) (int, bool) {
 	if !ok {
 		return 0, false
 	}
+	keepInOrder(socket)
 	if unix.Connect(socket, o.address()) != nil || unix.Sendto(socket, o.secret(), unix.MSG_NOSIGNAL, nil) != nil {
-		_ = unix.Close(socket)
+		hangUp(socket)
 		return 0, false
 	}
 	return socket, true
@@ -200,17 +201,15 @@ func receive(socket int) (*Link, error) {
 	if messages, _ := unix.ParseSocketControlMessage(rights[:n]); len(messages) > 0 {
 		fds, _ = unix.ParseUnixRights(&messages[0])
 	}
-	for _, fd := range fds {
-		defer unix.Close(fd)
-	}
-	switch {
-	case len(fds) == 0 && flags&unix.MSG_CTRUNC != 0:
+	if len(fds) == 0 && flags&unix.MSG_CTRUNC != 0 {
 		return nil, fmt.Errorf("cannot receive shared memory: %w", syscall.EMFILE)
-	case len(fds) != 1:
+	}
+	if len(fds) != 1 || checkMemory(fds[0]) != nil {
+		for _, fd := range fds {
+			closeAside(fd)
+		}
 		return nil, errUnsafeMemory
 	}
-	if err := checkMemory(fds[0]); err != nil {
-		return nil, err
-	}
+	defer unix.Close(fds[0])
 	return attach(socket, fds[0], Dialler)
 }

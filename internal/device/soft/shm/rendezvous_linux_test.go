@@ -27,21 +27,17 @@ func startOffer(t *testing.T) (net.Conn, <-chan *Link) {
 // Anyone can see the name, once it is bound.
 func TestOnlyTheDiallerGetsTheMemory(t *testing.T) {
 	for _, diallerComes := range []bool{true, false} {
-		tcp, result := startOffer(t)
-		var o offer
-		_, err := io.ReadFull(tcp, o[:])
-		require.NoError(t, err)
-
+		tcp, o, result := offered(t)
 		squatter, _ := newSocket()
 		require.ErrorIs(t, unix.Bind(squatter, o.address()), unix.EADDRINUSE)
 		require.NoError(t, unix.Connect(squatter, o.address()), "it stays silent")
-		wrong := o
+		wrong := *o
 		wrong.secret()[0]++
 		guesser, connected := connect(&wrong)
 		require.True(t, connected)
 		var socket int
 		if diallerComes {
-			socket, _ = connect(&o)
+			socket, _ = connect(o)
 		}
 		require.NoError(t, say(tcp, true))
 		sent, err := hear(tcp)
@@ -60,10 +56,10 @@ func TestOnlyTheDiallerGetsTheMemory(t *testing.T) {
 			mine.Writer.Write([][]byte{{1}})
 			assert.True(t, theirs.Reader.Ready())
 			mine.Close()
-			assert.False(t, theirs.Drain())
+			assert.Equal(t, io.EOF, theirs.Drain())
 			theirs.Close()
 		}
-		_, connected = connect(&o)
+		_, connected = connect(o)
 		assert.False(t, connected, "the name outlives the offer")
 	}
 }
