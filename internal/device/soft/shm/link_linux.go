@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"fmt"
+	"math"
 	"os"
 	"sync/atomic"
 	"syscall"
@@ -14,8 +15,8 @@ import (
 )
 
 // maxLinks is a quarter of the mappings that Linux allows a process by default. The Go
-// runtime dies if it can have no more.
-const maxLinks = 16 << 10
+// runtime dies if it can have no more, or no more addresses.
+const maxLinks = min(16<<10, math.MaxInt/2/SegmentSize)
 
 var links atomic.Int32
 

@@ -17,7 +17,11 @@ import (
 
 const (
 	// RingSize is the room in each direction. Its pages exist only while they are in use.
-	RingSize = 512 << 10
+	// It is more than a core's own cache holds: the writer is three times slower on lines
+	// that it must first take from the reader's.
+	RingSize = 2 << 20
+	// shortLap is how much of the ring short records use, while the reader keeps up.
+	shortLap = 256 << 10
 	// MaxRecord is the most that is published at once, so that the reader copies one
 	// record while the writer copies the next.
 	MaxRecord = 32 << 10
@@ -57,8 +61,11 @@ type ringControl struct {
 // the payloads of earlier laps from passing for a stamp.
 type header struct {
 	stamp  atomic.Uint64 // the record's position XOR the salt, stored last
-	length uint64
+	length uint64        // of its bytes, perhaps with endsLap
 }
+
+// endsLap says that the next record is at the start of the ring.
+const endsLap = 1 << 63
 
 // ring is one side's view of one direction.
 type ring struct {
@@ -76,8 +83,13 @@ func (r *ring) header() *header { return (*header)(unsafe.Pointer(&r.data[r.offs
 // space is what lies between the next record's header and the end of the ring.
 func (r *ring) space() []byte { return r.data[r.offset()+headerSize:] }
 
-func (r *ring) advance(length int) {
-	r.position += uint64(headerSize+length+cacheLine-1) &^ (cacheLine - 1)
+// advance passes a record, given its header's length.
+func (r *ring) advance(length uint64) {
+	if length&endsLap != 0 {
+		r.position += uint64(RingSize - r.offset())
+	} else {
+		r.position += (uint64(headerSize) + length + cacheLine - 1) &^ (cacheLine - 1)
+	}
 }
 
 // notifyIfAsked follows a change that the peer may be waiting for. The peer asks before
@@ -124,7 +136,7 @@ func Attach(segment []byte, side Side, random uint64, notify func()) (Reader, Wr
 // Reader is the receiving end of a ring.
 type Reader struct {
 	ring
-	length int    // of the present record
+	length uint64 // in the present record's header
 	unread []byte // of it
 }
 
@@ -134,7 +146,11 @@ func (r *Reader) hasRecord() bool { return r.header().stamp.Load() == r.position
 func (r *Reader) Ended() bool { return r.shared.ended.Load() != 0 }
 
 // Ready reports whether Read has anything to return.
-func (r *Reader) Ready() bool { return len(r.unread) > 0 || r.hasRecord() || r.Ended() }
+func (r *Reader) Ready() bool {
+	// A spinner that watches the second line too gets both with the delay of one miss.
+	_ = atomic.LoadUint64((*uint64)(unsafe.Pointer(&r.data[(r.position+cacheLine)%RingSize])))
+	return len(r.unread) > 0 || r.hasRecord() || r.Ended()
+}
 
 // AskForInput says whether the peer should notify this side of its next record. The
 // caller then checks Ready.
@@ -164,11 +180,12 @@ func (r *Reader) Read(into []byte) (n int, err error) {
 
 func (r *Reader) readRecord(into []byte) (int, error) {
 	if len(r.unread) == 0 {
-		length := atomic.LoadUint64(&r.header().length)
+		r.length = atomic.LoadUint64(&r.header().length)
+		length := r.length &^ endsLap
 		if length == 0 || length > uint64(len(r.space())) {
 			return 0, ErrCorrupt
 		}
-		r.length, r.unread = int(length), r.space()[:length]
+		r.unread = r.space()[:length]
 	}
 	if !emul.Copy(into, r.unread) {
 		return 0, emul.ErrPageFault
@@ -185,6 +202,7 @@ func (r *Reader) readRecord(into []byte) (int, error) {
 type Writer struct {
 	ring
 	consumed uint64 // the reader's position, when last loaded
+	copier   copier
 }
 
 // free is the part of the ring that the reader is known to have finished with.
@@ -238,7 +256,7 @@ func (w *Writer) Write(pieces [][]byte) (total int) {
 			if len(piece) == 0 {
 				piece, pieces = pieces[0], pieces[1:]
 			}
-			faulted = !emul.Copy(space[n:], piece)
+			faulted = !w.copier.copy(space[n:], piece)
 			if faulted {
 				break
 			}
@@ -254,9 +272,19 @@ func (w *Writer) Write(pieces [][]byte) (total int) {
 	return total
 }
 
-func (w *Writer) publish(length int) {
+// shouldEndLap reports whether a record of n bytes is short, crosses a multiple of shortLap,
+// and is all that the reader lacks. Light traffic then leaves most pages untouched.
+func (w *Writer) shouldEndLap(n int) bool {
+	return w.offset()%shortLap+headerSize+n+cacheLine > shortLap && n < MaxRecord/2 && w.Drained()
+}
+
+func (w *Writer) publish(n int) {
+	length := uint64(n)
+	if w.shouldEndLap(n) {
+		length |= endsLap
+	}
 	h := w.header()
-	h.length = uint64(length)
+	h.length = length
 	h.stamp.Store(w.position ^ w.salt)
 	w.advance(length)
 	w.notifyIfAsked(&w.shared.wantsInput)
