@@ -19,6 +19,8 @@ const (
 	idlePasses = 1 << 16
 	// While all that is busy is polled, epoll is asked once in this many passes.
 	epollEvery = 128
+	// While every source is, epoll can tell only of a peer's death, and is asked less still.
+	epollRarely = 4096
 
 	// spinLimit is how long a waiter spins with no work: about what sleeping would cost.
 	spinLimit = 30 * time.Microsecond
@@ -46,6 +48,17 @@ func (p *Poller) WatchMemory(fd int, source Source) *Watch {
 
 // Polled reports whether spinners are serving the source unasked.
 func (w *Watch) Polled() bool { return w.polled }
+
+// epollInterval is how many passes share one look at the epoll set, while some sources are polled.
+func (p *Poller) epollInterval() uint {
+	switch watched := p.inSet.Load(); {
+	case watched > p.inMemory.Load():
+		return othersEvery
+	case watched > p.polled.n.Load():
+		return epollEvery
+	}
+	return epollRarely
+}
 
 // pollMemory makes one pass, and reports whether it found work.
 func (p *Poller) pollMemory(spin *spinner) (worked bool) {

@@ -38,8 +38,7 @@ func (p *Poller) progress(spin *spinner) (worked bool) {
 		}
 	}
 	if p.polled.n.Load() > 0 {
-		onlyMemory := p.inSet.Load() <= p.inMemory.Load()
-		askEpoll = askEpoll && (spin.passes%epollEvery == 0 || !onlyMemory && spin.passes%othersEvery == 0)
+		askEpoll = askEpoll && spin.passes%othersEvery == 0 && spin.passes%p.epollInterval() == 0
 		worked = p.pollMemory(spin) || worked
 	}
 	if askEpoll && p.serveReady(spin) {
