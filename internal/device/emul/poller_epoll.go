@@ -17,7 +17,7 @@ import (
 const (
 	// lease is how long descriptors are left to a program that has just waited or spun,
 	// in the hope that it comes back. Handing them over each time would double a round
-	// trip. The standby looks once a lease, so it returns within two.
+	// trip. A lease lasts for up to twice this, so that few visits have to renew it.
 	lease = time.Millisecond
 	// leasesWithheld is how many leases a program goes without, once one has held up a
 	// write on which it may have been spinning.
@@ -61,10 +61,11 @@ type Poller struct {
 	mu        sync.Mutex
 	leader    *waiter
 	followers list[waiter]
-	leased    bool // to a waiter or a spinner, since the standby last looked
-	dormant   bool // the standby rests, with no alarm set
-	spanning  int  // queue pairs whose waiters may be elsewhere: they allow no lease
-	withheld  int  // leases that are yet to be refused
+	leaseEnds time.Duration // as Now counts
+	leased    bool          // since the standby last came back
+	dormant   bool          // the standby rests, with no alarm set
+	spanning  int           // queue pairs whose waiters may be elsewhere: they allow no lease
+	withheld  int           // leases that are yet to be refused
 	closed    bool
 }
 
@@ -141,6 +142,12 @@ func (p *Poller) grantLease() bool {
 		return false
 	}
 	p.leased = true
+	// The program puts the alarm off itself. If the standby woke to do that, its thread
+	// would take a core from a spinner, or drive a waiter away from its peer's core.
+	if now := Now(); p.leaseEnds-now < lease || p.dormant {
+		p.leaseEnds = now + 2*lease
+		p.wakeStandby(2 * lease)
+	}
 	return true
 }
 
@@ -156,16 +163,15 @@ func (p *Poller) standBy() {
 	defer close(p.done)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for wasLeased := false; !p.closed; {
-		switch {
-		case p.leased && p.spanning == 0:
-			p.leased, wasLeased = false, true
-			p.wakeStandby(lease)
+	for !p.closed {
+		switch left := p.leaseEnds - Now(); {
+		case left > 0 && p.spanning == 0:
+			p.wakeStandby(left)
 		case p.leader != nil || !p.followers.empty():
-			p.dormant, wasLeased = true, false
+			p.dormant, p.leased = true, false
 			p.alarm.clear()
-		case wasLeased && p.writes.watched.Load():
-			wasLeased = false
+		case p.leased && p.writes.watched.Load():
+			p.leased = false
 			p.reviewLease()
 			continue
 		default:
@@ -220,14 +226,11 @@ func (p *Poller) park(w *waiter) {
 	if !w.woken.Load() {
 		p.lead(w)
 	}
-	var rest time.Duration
-	if p.grantLease() {
-		rest = lease
-	}
+	p.grantLease()
 	if p.leader == nil {
 		p.callFollower()
 		if p.dormant {
-			p.wakeStandby(rest)
+			p.wakeStandby(0)
 		}
 	}
 	p.mu.Unlock()
