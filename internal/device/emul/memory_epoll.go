@@ -22,8 +22,9 @@ const (
 	// While every source is, epoll can tell only of a peer's death, and is asked less still.
 	epollRarely = 4096
 
-	// spinLimit is how long a waiter spins with no work: about what sleeping would cost.
-	spinLimit = 30 * time.Microsecond
+	// spinLimit is how long a waiter spins with no work. It outlasts an exchange with a peer
+	// that was asleep, or two that have begun to sleep would never get back to spinning.
+	spinLimit = 200 * time.Microsecond
 	// passesPerYield is how often it lets other goroutines run, and reads the clock.
 	passesPerYield = 128
 	// maxSpinsSkipped is the most waits that go straight to sleep after spins in vain.
