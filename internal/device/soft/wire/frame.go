@@ -170,7 +170,10 @@ func FrameSize(b []byte) int {
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Sum extends a frame's CRC, which starts at zero, over b.
-func Sum(crc uint32, b []byte) uint32 { return crc32.Update(crc, castagnoli, b) }
+func Sum(crc uint32, b []byte) uint32 {
+	crc, b = sumBlocks(crc, b)
+	return crc32.Update(crc, castagnoli, b)
+}
 
 // AppendSum adds the CRC field, the one field that is little-endian.
 func AppendSum(b []byte, crc uint32) []byte { return binary.LittleEndian.AppendUint32(b, crc) }
