@@ -167,13 +167,26 @@ func Take(tcp io.ReadWriter) (link *Link, rest io.Reader, err error) {
 	if err == nil {
 		sent, err = hear(tcp)
 	}
-	if sent {
-		link, err = receive(socket)
+	if !sent {
+		withdraw(socket)
+		return nil, tcp, err
 	}
-	if link == nil {
+	link, err = receive(socket)
+	if err != nil {
 		hangUp(socket)
 	}
 	return link, tcp, err
+}
+
+// withdraw closes the dialler's socket, on which the memory may have come already. It takes
+// that first, so that an honest listener leaves nothing to be closed aside.
+func withdraw(socket int) {
+	_ = unix.Shutdown(socket, unix.SHUT_RDWR)
+	if link, err := receive(socket); err == nil {
+		link.Close()
+	} else {
+		hangUp(socket)
+	}
 }
 
 // connect fails where the listener is on another machine or in another network namespace.
