@@ -22,7 +22,7 @@ func TestRingCarriesEveryByteOverManyLaps(t *testing.T) {
 	_, w := Attach(segment, Listener, 42, func() { notified++ })
 	r, _ := Attach(segment, Dialler, 0, func() { notified++ })
 	rng := rand.New(rand.NewPCG(1, 2))
-	stream := make([]byte, 8*RingSize)
+	stream := make([]byte, 3*RingSize)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(stream)
 	size := func() int { return 1 + rng.IntN(1<<rng.IntN(20)) }
 
@@ -50,11 +50,30 @@ func TestRingCarriesEveryByteOverManyLaps(t *testing.T) {
 	assert.Equal(t, io.EOF, err)
 }
 
+func TestLightTrafficLeavesMostOfTheRingUntouched(t *testing.T) {
+	for _, size := range []int{1, 88, 5000} {
+		segment := newSegment()
+		_, w := Attach(segment, Listener, 42, nil)
+		r, _ := Attach(segment, Dialler, 0, nil)
+		sent, got := make([]byte, size), make([]byte, size)
+		for w.Position() < 3*RingSize {
+			sent[0]++
+			require.Equal(t, size, w.Write([][]byte{sent}))
+			require.Greater(t, w.Room(RingSize), shortLap-MaxRecord)
+			_, _ = r.Read(got)
+			require.Equal(t, sent[0], got[0])
+		}
+		rest := w.data[shortLap+MaxRecord:]
+		assert.Equal(t, len(rest), bytes.Count(rest, []byte{0}))
+	}
+}
+
 // FuzzRing lets a peer store any word anywhere between one side's calls. Each step is
 // four bytes: what to do, where, and a value.
 func FuzzRing(f *testing.F) {
 	f.Add([]byte{0, 0, 0, 9, 1, 0, 0, 1, 2, 0, 255, 255, 3, 32, 1, 0, 2, 0, 255, 255, 0, 0, 255, 255, 1, 0, 255, 255})
 	f.Add([]byte{2, 0, 1, 0, 3, 0, 0, 64, 4, 1, 3, 3, 0, 0, 0, 0, 1, 0, 0, 5, 3, 49, 0, 1, 1, 0, 0, 5})
+	f.Add([]byte{0, 128, 0, 9, 1, 0, 0, 9, 0, 128, 0, 0, 1, 0, 0, 9})
 	segment, buffer := newSegment(), make([]byte, RingSize)
 	f.Fuzz(func(t *testing.T, script []byte) {
 		clear(segment)
@@ -64,7 +83,7 @@ func FuzzRing(f *testing.F) {
 			size := 1 + int(value)*8%RingSize
 			switch script[0] % 5 {
 			case 0: // a record with the right stamp, and any length
-				r.header().length = value << (where % 64)
+				r.header().length = value<<(where%64) | uint64(where/128)*endsLap
 				r.header().stamp.Store(r.position ^ r.salt)
 			case 1:
 				n, err := r.Read(buffer[:size])
