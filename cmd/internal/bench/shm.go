@@ -42,15 +42,19 @@ func libfabricShared(duration time.Duration) program {
 func shmRows() []row {
 	polling := shmSection.newRow("shm/rtt-poll", "64 B round trip, polling", microseconds,
 		overShm(workload.Spec{Kind: workload.PingPong, Size: small, Poll: true}))
+	messages := func(name, how string, batch int) row {
+		return shmSection.newRow(name, "64 B messages "+how+", polling", thousands,
+			overShm(workload.Spec{Kind: workload.Stream, Op: dat.OpSend, Size: small, Depth: smallDepth, Batch: batch, Poll: true}))
+	}
+	ucxRate := ucxShared(small, smallDepth, 250*time.Nanosecond, "tag_bw", "ucp_am_bw")
 	rows := []row{
 		polling.against("ucx", atMost(1.2), ucxShared(small, 1, time.Microsecond, "ucp_am_lat", "tag_lat")...),
 		polling.against("libfabric", below(1), programTrial("libfabric shm", libfabricShared)),
 		shmSection.newRow("shm/rtt-block", "64 B round trip, blocking", microseconds,
 			overShm(workload.Spec{Kind: workload.PingPong, Size: small})).
 			against("unix", below(1), goTrial("unix socket in Go", workload.Spec{Kind: workload.ConnPingPong, Size: small, Unix: true})),
-		shmSection.newRow("shm/rate", "64 B messages posted singly, polling", thousands,
-			overShm(workload.Spec{Kind: workload.Stream, Op: dat.OpSend, Size: small, Depth: smallDepth, Batch: 1, Poll: true})).
-			against("ucx", abovePeer, ucxShared(small, smallDepth, 250*time.Nanosecond, "tag_bw", "ucp_am_bw")...),
+		messages("shm/rate", "posted singly", 1).against("ucx", abovePeer, ucxRate...),
+		messages("shm/rate-batch", "in batches of 16", batchSize).against("ucx", noTarget, ucxRate...),
 	}
 	tagged := ucxShared(large, largeDepth, 150*time.Microsecond, "tag_bw")
 	put := ucxShared(large, largeDepth, 100*time.Microsecond, "ucp_put_bw")

@@ -177,11 +177,16 @@ func (c client) receive() error {
 	return c.endpoint.PostRecv(0, c.in.All())
 }
 
+// roundTrip replaces its receive while the message travels, as the peers do.
 func (c client) roundTrip(size int) error {
 	if err := c.send(size); err != nil {
 		return err
 	}
-	return c.receive()
+	if err := c.endpoint.PostRecv(0, c.in.All()); err != nil {
+		return err
+	}
+	_, err := c.events.expect(dat.DTOCompletion)
+	return err
 }
 
 func (c client) disconnect() error {
