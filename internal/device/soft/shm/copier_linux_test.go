@@ -29,7 +29,7 @@ func TestUncachedCopySurvivesAPageFault(t *testing.T) {
 	page := os.Getpagesize()
 	src, err := unix.Mmap(-1, 0, 3*page, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANON)
 	require.NoError(t, err)
-	defer unix.Munmap(src)
+	defer func() { assert.NoError(t, unix.Munmap(src)) }()
 	require.NoError(t, unix.Mprotect(src[page:2*page], unix.PROT_NONE))
 	assert.False(t, copyUncached(make([]byte, len(src)), src))
 }

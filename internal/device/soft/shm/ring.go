@@ -72,7 +72,7 @@ type ring struct {
 	shared   *ringControl
 	data     []byte
 	salt     uint64
-	position uint64 // of the next record; it counts every byte of the ring ever used
+	position uint64 // of the next record; it counts every byte of the ring ever passed
 	notify   func()
 }
 

@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"errors"
 	"io"
 	"net"
 	"testing"
@@ -30,7 +31,7 @@ func passLingering(t *testing.T, socket, flags int) {
 	}
 	require.NoError(t, unix.SetsockoptLinger(tcp, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1, Linger: 3600}))
 	err = unix.Sendmsg(socket, []byte{0}, unix.UnixRights(tcp), nil, flags)
-	if flags == unix.MSG_OOB && err == unix.EOPNOTSUPP {
+	if flags == unix.MSG_OOB && errors.Is(err, unix.EOPNOTSUPP) {
 		t.Skip("this kernel's unix sockets carry nothing out of band")
 	}
 	require.NoError(t, err)
