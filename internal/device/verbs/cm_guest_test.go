@@ -217,3 +217,19 @@ func signalEveryThread() {
 		_ = syscall.Tgkill(os.Getpid(), must(strconv.Atoi(thread.Name())), syscall.SIGURG) // It may have ended.
 	}
 }
+
+func TestNotifyStandsInOnlyForAMessageThatStaysAway(t *testing.T) {
+	client, server := newRig(t, roceLink.addr), newRig(t, roceLink.addr)
+	dialler := client.resolve(server.listen()).(*id)
+	require.NoError(t, dialler.Connect(client.newEnd(nil).QP, terms("", 1, 1)))
+	acceptor := server.await(device.ConnectRequest).ID
+	server.later(acceptor.Destroy)
+
+	dialler.mu.Lock() // which keeps it from answering the reply
+	defer dialler.mu.Unlock()
+	require.NoError(t, acceptor.Accept(server.newEnd(nil).QP, terms("", 1, 1)))
+	start := time.Now()
+	require.NoError(t, acceptor.Notify())
+	server.await(device.Established)
+	assert.GreaterOrEqual(t, time.Since(start), notifyDelay)
+}

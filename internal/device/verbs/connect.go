@@ -219,22 +219,6 @@ func (i *id) Reject(privateData []byte) error {
 	return check("rdma_reject", C.rdma_reject(i.raw, data, C.uint8_t(len(privateData))))
 }
 
-func (i *id) Notify() error {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	if i.qp != nil && i.qp.hooks != nil {
-		i.qp.hooks.notified()
-	}
-	if i.adapter.Transport == device.IWARP {
-		return nil
-	}
-	status := C.rdma_notify(i.raw, C.IBV_EVENT_COMM_EST)
-	if status == C.EISCONN { // Established is on its way.
-		return nil
-	}
-	return check("rdma_notify", status)
-}
-
 func (i *id) Disconnect() error {
 	i.mu.Lock()
 	defer i.mu.Unlock()

@@ -41,6 +41,9 @@ type id struct {
 	// The kernel would make a disconnect, or freeing the ID or the queue pair,
 	// wait for that, so those are put off.
 	attempting, disconnectDue bool
+
+	notifyTimer *time.Timer // see notifyDelay
+	notified    bool
 }
 
 func (a *adapter) CreateID() (device.ID, error) {
@@ -203,12 +206,17 @@ func (i *id) Destroy() error {
 	}
 	i.destroyed = true
 	i.endSearch()
+	mayBlock := i.endNotify()
 	cancelled := i.adapter.workers.cancel(i.job)
 	i.mu.Unlock()
 
 	if cancelled {
 		i.endAttempt()
 		i.drop() // The job's reference, which is not the last.
+	}
+	if mayBlock {
+		i.adapter.workers.submit(i.remote, func() { i.adapter.report(i.release()) })
+		return nil
 	}
 	return i.release()
 }
