@@ -1,6 +1,8 @@
 # The checks that read the source, and run none of it.
 
 lint_version=2.12.2
+# Its cache holds paths, and would report findings at those of another checkout, unfiltered.
+export GOLANGCI_LINT_CACHE=$tools/lint$PWD
 
 download install_linter
 install_linter() {

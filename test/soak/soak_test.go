@@ -31,9 +31,6 @@ var (
 func TestMain(m *testing.M) { testenv.Main(m, testenv.Roles{"peer": runPeer}) }
 
 func TestSoak(t *testing.T) {
-	if testenv.InGuest && *duration == 0 {
-		t.Skip("in a guest it takes minutes, and on soft RoCE a crowd's connects can time out when the host is busy; give -soak, as `.ci/run full` does")
-	}
 	if *onlyAdapter == "" {
 		testenv.EachAdapter(t, soak)
 		return
