@@ -73,7 +73,7 @@ func TestGoClientWithCServer(t *testing.T) {
 		})
 		t.Run("performance", func(t *testing.T) {
 			if goSide == testenv.IWARP {
-				t.Skip("C's server sends as soon as it has accepted, and soft iWARP fails any client's connect if that overtakes its reading of the MPA reply")
+				testenv.SkipEagerCServer(t)
 			}
 			output := visitCServer(t, goSide, cSide, "-T P")
 			assert.Equal(t, 4, strings.Count(output, "Finished performance test.  Exiting"))

@@ -37,11 +37,22 @@ func runInGuest(ctx context.Context, dir, self string, args []string) error {
 }
 
 // A guestDevice is one that test/guest/run sets up.
-type guestDevice struct{ name, title, adapter, device, address string }
+type guestDevice struct {
+	name, title, adapter, device, address string
+	waitModes                             []waitMode
+}
+
+// A waitMode is how dapltest -T T awaits its completions.
+type waitMode struct{ row, title, flag string }
+
+var (
+	blockingMode = waitMode{"transactions", "blocking", ""}
+	pollingMode  = waitMode{"polled-transactions", "polling", " -P"}
+)
 
 var guestDevices = []guestDevice{
-	{"rxe", "Soft RoCE", "ofa-v2-roce0", "rxe0", "192.0.2.1"},
-	{"siw", "Soft iWARP", "ofa-v2-iw0", "siw0", "192.0.2.129"},
+	{"rxe", "Soft RoCE", "ofa-v2-roce0", "rxe0", "192.0.2.1", []waitMode{blockingMode, pollingMode}},
+	{"siw", "Soft iWARP", "ofa-v2-iw0", "siw0", "192.0.2.129", []waitMode{blockingMode}},
 }
 
 // The guest's trials run by count, each for about a second.
@@ -64,9 +75,12 @@ func guestRows() (rows []row) {
 		compare := func(name, title string, q quantity, ours program) row {
 			return s.newRow("guest/"+d.name+"/"+name, title, q, fixed("udapl", ours))
 		}
-		goTool, cTool := d.dapltest(fmt.Sprintf("T -i %d client SR 256 server SR 256", transactions), `Total WQE +: +([\d.]+)`)
-		rows = append(rows, compare("transactions", "dapltest -T T, 256 B sends, blocking", rate("operations/s", 1), goTool).
-			against("c", atLeast(0.95), fixed("C dapltest", cTool)))
+		for _, mode := range d.waitModes {
+			test := fmt.Sprintf("T%s -i %d client SR 256 server SR 256", mode.flag, transactions)
+			goTool, cTool := d.dapltest(test, `Total WQE +: +([\d.]+)`)
+			rows = append(rows, compare(mode.row, "dapltest -T T, 256 B sends, "+mode.title, rate("operations/s", 1), goTool).
+				against("c", atLeast(0.95), fixed("C dapltest", cTool)))
+		}
 
 		for _, op := range []struct{ name, code string }{{"write", "RW"}, {"read", "RR"}} {
 			test := fmt.Sprintf("P -i %d -p %d -m b %s %d 1", transfers, transferDepth, op.code, transferSize)
@@ -78,7 +92,7 @@ func guestRows() (rows []row) {
 		cycles := compare("connections", "Connections set up and torn down", rate("connections/s", 1), d.dtest())
 		setUps := s.newRow("guest/"+d.name+"/set-ups", "Their set-up alone", setUpRate, cycles.ours...)
 		dtestcm := fixed("C dtestcm", d.dtestcm())
-		rows = append(rows, cycles.against("c", atLeast(1), dtestcm), setUps.against("c", noTarget, dtestcm))
+		rows = append(rows, cycles.against("c", atLeast(1), dtestcm), setUps.against("c", atLeast(0.9), dtestcm))
 		rows = append(rows, guestProviderRows(d, s)...)
 	}
 	return rows

@@ -81,7 +81,7 @@ func TestDebiansTools(t *testing.T) {
 				}
 				t.Run(run.name()+"/"+name, func(t *testing.T) {
 					if adapter == testenv.IWARP && name == "to C" && run.serverSpeaksFirst() {
-						t.Skip("C's server sends as soon as it has accepted, and soft iWARP fails any client's connect if that overtakes its reading of the MPA reply")
+						testenv.SkipEagerCServer(t)
 					}
 					testenv.Tool(t, run.tool)
 					isolate(t)

@@ -76,7 +76,7 @@ func (p pairing) start(t *testing.T, program, cFlags, goFlags string) (goTool *t
 		testenv.WithoutTimeWait(t)
 	}
 	if p.goSide == testenv.IWARP.Name && !p.goServes {
-		t.Skip("C's server sends as soon as it has accepted, and soft iWARP fails any client's connect if that overtakes its reading of the MPA reply")
+		testenv.SkipEagerCServer(t)
 	}
 	startC := func(role string) *testenv.Process {
 		// Line buffering shows how far C got, should it hang.
