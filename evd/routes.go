@@ -49,7 +49,7 @@ func (r *routes) remove(tag wrid.Tag) {
 	if holder, ok := r.shared[removed.qp]; ok && holder == tag {
 		delete(r.shared, removed.qp)
 	}
-	*removed = route{}
+	*removed = route{sink: discard{}} // a queue pair that is destroyed in the background may still flush
 	r.free = append(r.free, (tag+nextGeneration)&^wrid.SharedTag)
 }
 
