@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/dat/internal/chore"
 	"github.com/udapl/udapl/dat/internal/engine"
 	"github.com/udapl/udapl/dat/internal/pages"
 	"github.com/udapl/udapl/ia"
@@ -30,10 +31,9 @@ type outbox struct {
 	// count and bytes cover the offers, and those that a Send is preparing.
 	count, bytes int
 
-	idle      []*ia.LMR
-	idleTimer *time.Timer
-	timing    bool
-	used      bool // since the timer last fired
+	idle     []*ia.LMR
+	trimming chore.Chore
+	used     bool // since the last trim
 }
 
 // offer sends a long message.
@@ -124,27 +124,16 @@ func (s *session) setAside(region *ia.LMR) {
 		return
 	}
 	o.idle = append(o.idle, region)
-	switch {
-	case o.timing:
-	case o.idleTimer == nil:
-		o.idleTimer = time.AfterFunc(idleInterval, s.freeUnused)
-	default:
-		o.idleTimer.Reset(idleInterval)
-	}
-	o.timing = true
+	o.trimming.Schedule()
 }
 
-// freeUnused takes the lock.
-func (s *session) freeUnused() {
-	s.conn.Lock()
-	defer s.conn.Unlock()
-	o := &s.outbox
+func (o *outbox) trim() {
 	if !o.used {
 		o.freeIdle()
 	}
-	o.used, o.timing = false, len(o.idle) > 0
-	if o.timing {
-		o.idleTimer.Reset(idleInterval)
+	o.used = false
+	if len(o.idle) > 0 {
+		o.trimming.Schedule()
 	}
 }
 
@@ -163,9 +152,7 @@ func (o *outbox) end() {
 	}
 	o.offered = [maxOffers]*ia.LMR{}
 	o.freeIdle()
-	if o.idleTimer != nil {
-		o.idleTimer.Stop()
-	}
+	o.trimming.Stop()
 }
 
 // freeRegion fails to close a region only if its adapter has closed it already.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/dat/internal/chore"
 	"github.com/udapl/udapl/dat/internal/engine"
 	"github.com/udapl/udapl/dat/internal/stream"
 )
@@ -42,6 +43,7 @@ func (set settings) open(ctx context.Context, e *engine.Engine) (*engine.Conn, e
 	s := &session{maxMessage: set.maxMessage, closeTimeout: set.CloseTimeout}
 	conn, err := e.NewConn(e.Zone, config, func(conn *engine.Conn) engine.Protocol {
 		s.conn, s.Stream = conn, stream.New(conn, &dialect, set.maxMessage, window)
+		s.outbox.trimming = chore.New(conn, idleInterval, s.outbox.trim)
 		return s
 	})
 	if err != nil {

@@ -120,8 +120,8 @@ func (e *Engine) Release() {
 // the peer's device has acknowledged it.
 func (e *Engine) IWARP() bool { return e.Attributes.Transport == ia.IWARP }
 
-// Embedded reports whether the device runs inside this process.
-func (e *Engine) Embedded() bool { return e.Attributes.Vendor == "udapl" }
+// Embedded reports whether the device runs inside this process, with no RDMA library.
+func (e *Engine) Embedded() bool { return e.Attributes.Library == "" }
 
 // Probe returns the byte that any peer may read.
 func (e *Engine) Probe() dat.Remote { return e.probe.Remote().Slice(0, 1) }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/dat/internal/chore"
 	"github.com/udapl/udapl/dat/internal/pages"
 	"github.com/udapl/udapl/ia"
 )
@@ -74,7 +75,7 @@ type slab struct {
 
 func (s *slab) empty() bool { return len(s.free) == cap(s.free) }
 
-// Pool is a source of buffers. The zero value lends unregistered memory.
+// Pool is a source of buffers.
 type Pool struct {
 	zone       *ia.PZ
 	privileges dat.Privileges
@@ -82,15 +83,16 @@ type Pool struct {
 	mu        sync.Mutex
 	slabs     map[*slab]Class
 	available [classCount][]*slab // those with a free buffer; the last is used first
-	trimTimer *time.Timer
-	trimDue   bool
+	trimming  chore.Chore
 	closed    bool
 	shortage  shortage
 }
 
-// New returns a pool whose memory is registered in zone.
+// New returns a pool whose memory is registered in zone, unless that is nil.
 func New(zone *ia.PZ, privileges dat.Privileges) *Pool {
-	return &Pool{zone: zone, privileges: privileges}
+	p := &Pool{zone: zone, privileges: privileges}
+	p.trimming = chore.New(&p.mu, trimInterval, p.trim)
+	return p
 }
 
 // Get returns a buffer, or the reason that there is no memory for one.
@@ -178,31 +180,17 @@ func (p *Pool) takeBack(b *Buffer) {
 		p.releaseEmpty()
 		p.shortage.announceRelease()
 	default:
-		p.scheduleTrim()
+		p.trimming.Schedule()
 	}
-}
-
-func (p *Pool) scheduleTrim() {
-	switch {
-	case p.trimDue:
-	case p.trimTimer == nil:
-		p.trimTimer = time.AfterFunc(trimInterval, p.trim)
-	default:
-		p.trimTimer.Reset(trimInterval)
-	}
-	p.trimDue = true
 }
 
 // trim releases the slabs that have been empty since it last ran.
 func (p *Pool) trim() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.trimDue = false
 	p.release(func(s *slab) bool {
 		expired := s.stale
 		s.stale = s.empty()
 		if s.stale && !expired {
-			p.scheduleTrim()
+			p.trimming.Schedule()
 		}
 		return expired
 	})
@@ -237,9 +225,7 @@ func (p *Pool) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
-	if p.trimTimer != nil {
-		p.trimTimer.Stop()
-	}
+	p.trimming.Stop()
 	p.releaseEmpty()
 	for s := range p.slabs {
 		s.deregister()

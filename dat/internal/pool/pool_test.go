@@ -20,10 +20,10 @@ func get(t *testing.T, p *Pool, class Class) *Buffer {
 
 func TestGrowsAndShrinks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var p Pool
+		p := New(nil, 0)
 		var buffers []*Buffer
 		for i := range 200 {
-			b := get(t, &p, Class(i)%Size512K)
+			b := get(t, p, Class(i)%Size512K)
 			require.Len(t, b.Bytes, Headroom+b.Class.Payload())
 			b.Bytes[0], b.Bytes[len(b.Bytes)-1] = byte(i), byte(i)
 			buffers = append(buffers, b)
@@ -33,7 +33,7 @@ func TestGrowsAndShrinks(t *testing.T) {
 			b.Free()
 		}
 		full := p.Size()
-		get(t, &p, Size64K).Free()
+		get(t, p, Size64K).Free()
 		assert.Equal(t, full, p.Size(), "a free buffer is used again")
 
 		time.Sleep(3 * trimInterval)
@@ -48,7 +48,7 @@ func TestGrowsAndShrinks(t *testing.T) {
 
 func TestInsistTakesLargeBuffersBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var p Pool
+		p := New(nil, 0)
 		defer p.Close()
 		needsAllMemory := func() error {
 			if p.Size() > 0 {

@@ -5,7 +5,7 @@ import (
 )
 
 // plain holds bytes that wait, in memory that is not registered and so not locked.
-var plain pool.Pool
+var plain = pool.New(nil, 0)
 
 // queue is a run of bytes, first in and first out.
 type queue struct {

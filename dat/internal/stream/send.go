@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/dat/internal/chore"
 	"github.com/udapl/udapl/dat/internal/engine"
 	"github.com/udapl/udapl/dat/internal/pool"
 )
@@ -42,8 +43,7 @@ type sender struct {
 	unsignalled, unsignalledBytes int
 	signalling                    bool // an empty write is on its way, to get a completion
 
-	decayTimer  *time.Timer
-	decayDue    bool
+	decaying    chore.Chore
 	sentAtDecay uint32
 	peakDemand  int // since the last decay
 
@@ -201,7 +201,7 @@ func (s *Stream) post(requests []dat.Request) {
 		// The peer's device answers this only once it has all that came before.
 		err = s.conn.Endpoint.PostRead(0, dat.CompletionDefault, s.Peer.Probe, s.conn.Engine.ProbeTarget())
 	}
-	s.scheduleDecay()
+	s.decaying.Schedule()
 	s.conn.CheckPost(err)
 }
 
@@ -246,32 +246,13 @@ func (s *Stream) freeSends() {
 	}
 	s.dropped = s.dropped || s.held.length > 0
 	s.held.discard()
-	if s.decayTimer != nil {
-		s.decayTimer.Stop()
-	}
-}
-
-func (s *Stream) scheduleDecay() {
-	switch {
-	case s.decayDue:
-	case s.decayTimer == nil:
-		s.decayTimer = time.AfterFunc(decayInterval, s.decay)
-	default:
-		s.decayTimer.Reset(decayInterval)
-	}
-	s.decayDue = true
+	s.decaying.Stop()
 }
 
 // decay lowers the demand, and has an idle stream give back all that it borrowed at
-// either end. It takes the lock. No timer runs after that.
+// either end. No timer runs after that.
 func (s *Stream) decay() {
-	s.conn.Lock()
-	defer s.conn.Unlock()
 	f := &s.flow
-	s.decayDue = false
-	if s.conn.Err != nil {
-		return
-	}
 	idle := f.sent == s.sentAtDecay
 	f.now.demand = max(s.peakDemand, f.now.demand/demandPerWrite)
 	if idle || f.now.demand <= pool.Size1K.Payload() {
@@ -283,7 +264,7 @@ func (s *Stream) decay() {
 		s.unsignalled, s.unsignalledBytes, s.signalling = 0, 0, true
 		s.conn.CheckPost(s.conn.Endpoint.PostWrite(dat.Cookie(f.sent), dat.CompletionDefault, s.Peer.Probe))
 	}
-	if s.conn.Err == nil && (!idle || s.unsignalled > 0) {
-		s.scheduleDecay()
+	if !idle || s.unsignalled > 0 {
+		s.decaying.Schedule()
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"context"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/dat/internal/chore"
 	"github.com/udapl/udapl/dat/internal/engine"
 	"github.com/udapl/udapl/dat/internal/pool"
 	"github.com/udapl/udapl/ep"
@@ -47,6 +48,7 @@ type Stream struct {
 func New(conn *engine.Conn, dialect *Dialect, limit, window int) *Stream {
 	s := &Stream{conn: conn, dialect: dialect, limit: limit, flow: newFlow()}
 	s.flow.window = uint64(window)
+	s.decaying = chore.New(conn, decayInterval, s.decay)
 	return s
 }
 
