@@ -9,9 +9,6 @@ import (
 	"github.com/udapl/udapl/dat/internal/engine"
 )
 
-// maxGathered is the longest message that is copied aside to join a batch.
-const maxGathered = 1 << 10
-
 func (s *session) send(ctx context.Context, message []byte) error {
 	if len(message) > s.Peer.Limit {
 		return fmt.Errorf("%w: the message has %d bytes, and the peer's MaxMessage is %d", dat.ErrLength, len(message), s.Peer.Limit)
@@ -29,12 +26,7 @@ func (s *session) sendFrame(ctx context.Context, h head, body []byte) error {
 		return err
 	}
 	var encoded [maxHeadSize]byte
-	if s.operations.gathering && len(body) <= maxGathered {
-		s.Append(h.append(encoded[:0]))
-		s.Append(body)
-	} else {
-		s.WriteAll(h.append(encoded[:0]), body)
-	}
+	s.writeFrame(h.append(encoded[:0]), body)
 	return s.conn.Err
 }
 
@@ -83,6 +75,7 @@ func (s *session) recv(ctx context.Context, buffer []byte) ([]byte, error) {
 		s.PeekAt(message, lengthSize)
 	}
 	s.Consume(h.frameSize())
+	s.batch.mayReply = true
 	return message, nil
 }
 
@@ -107,6 +100,9 @@ func (s *session) awaitFrame(ctx context.Context) (head, error) {
 		case s.conn.Err != nil:
 			return head{}, s.conn.Err
 		}
-		s.conn.Wait(ctx, &s.conn.Readable)
+		s.sendReplies()
+		if s.conn.Err == nil {
+			s.conn.Wait(ctx, &s.conn.Readable)
+		}
 	}
 }

@@ -2,8 +2,6 @@ package datmsg
 
 import (
 	"context"
-	"errors"
-	"runtime"
 
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/dat/internal/engine"
@@ -30,13 +28,10 @@ type operation struct {
 type operations struct {
 	all, unused []*operation
 	available   engine.Cond
-
-	batch []dat.Request // those yet to be posted
-	// gathering means that a call is about to post the batch, and what the stream holds.
-	gathering bool
 }
 
-func (o *operations) exhausted() bool { return len(o.unused) == 0 && len(o.all) == maxOperations }
+func (o *operations) inUse() int      { return len(o.all) - len(o.unused) }
+func (o *operations) exhausted() bool { return o.inUse() == maxOperations }
 
 // reserve returns an operation for as much of size as a buffer from source holds. The
 // caller must release it.
@@ -91,41 +86,10 @@ func (s *session) insistOnBuffer(ctx context.Context, source *pool.Pool, op *ope
 
 func (op *operation) bytes() []byte { return op.buffer.Bytes[:op.length] }
 
-// post has the request posted, by this call or by one that is gathering a batch.
 func (s *session) post(op *operation, request dat.Request) {
-	o := &s.operations
 	op.segments[0], op.posted, op.refusal = op.buffer.Segment(op.length), true, nil
 	request.Cookie, request.Segments = op.cookie, op.segments[:]
-	o.batch = append(o.batch, request)
-	if o.gathering {
-		return
-	}
-	if s.calls > 1 && len(o.all)-len(o.unused) > 1 {
-		// Completions wake their callers together, so others are about to post too. One
-		// crossing into the device serves them all, and their short messages follow it.
-		o.gathering = true
-		s.conn.Unlock()
-		runtime.Gosched()
-		s.conn.Lock()
-		o.gathering = false
-		defer s.WriteAll(nil, nil)
-	}
-	s.postBatch()
-}
-
-// postBatch fails only the requests that are refused. If the connection is ending, the
-// waits for the rest end with the cause.
-func (s *session) postBatch() {
-	o := &s.operations
-	for rest := o.batch; len(rest) > 0 && s.conn.Err == nil; {
-		n, err := s.conn.Endpoint.Post(rest)
-		if err == nil || errors.Is(err, dat.ErrDisconnected) {
-			break
-		}
-		s.complete(rest[n].Cookie, err)
-		rest = rest[n+1:]
-	}
-	o.batch = o.batch[:0]
+	s.submit(request)
 }
 
 func (s *session) await(ctx context.Context, op *operation) error {

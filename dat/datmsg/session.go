@@ -25,6 +25,7 @@ type session struct {
 
 	operations operations
 	outbox     outbox
+	batch      batch
 	// receiving admits one Recv at a time, and nextReceiver is where the others wait.
 	receiving    bool
 	nextReceiver engine.Cond
@@ -44,6 +45,7 @@ func (set settings) open(ctx context.Context, e *engine.Engine) (*engine.Conn, e
 	conn, err := e.NewConn(e.Zone, config, func(conn *engine.Conn) engine.Protocol {
 		s.conn, s.Stream = conn, stream.New(conn, &dialect, set.maxMessage, window)
 		s.outbox.trimming = chore.New(conn, idleInterval, s.outbox.trim)
+		s.batch.overdue = chore.New(conn, replyLimit, s.sendReplies)
 		return s
 	})
 	if err != nil {
@@ -84,9 +86,11 @@ func (s *session) Ended() {
 	s.Stream.Ended()
 	s.endOperations()
 	s.outbox.end()
+	s.batch.overdue.Stop()
 }
 
 func (s *session) Shut() {
+	s.sendReplies()
 	s.shutDue = true
 	s.shutOnceFetched()
 	if s.shutDue {

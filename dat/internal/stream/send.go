@@ -31,8 +31,9 @@ const (
 
 type sender struct {
 	// held has the bytes that were written and wait for a credit.
-	held    queue
-	dropped bool // some never got one
+	held      queue
+	dropped   bool // some never got one
+	deferring bool // they wait for more too, unless a message goes anyway
 
 	inFlight [ringSize]*pool.Buffer // by the number of the message
 	retired  uint32                 // the messages that have completed
@@ -81,17 +82,39 @@ func (s *Stream) Write(b []byte) int {
 
 // WriteAll takes all of head and body, which must be within [Stream.Room].
 func (s *Stream) WriteAll(head, body []byte) {
+	s.deferring = false
 	s.expect(len(body))
-	s.Append(head)
+	s.append(head)
 	body = body[s.transmit(body):]
 	if s.held.length+len(body) > 0 {
 		s.hold(body)
 	}
 }
 
-// Append takes b, which must be within [Stream.Room], and leaves it for the next
-// [Stream.WriteAll] to send.
-func (s *Stream) Append(b []byte) {
+// Defer is like [Stream.WriteAll], but the bytes need not leave before the next call of
+// that or of [Stream.AppendDeferred].
+func (s *Stream) Defer(head, body []byte) {
+	s.deferring = true
+	s.append(head)
+	s.append(body)
+}
+
+// AppendDeferred adds the messages for deferred bytes to requests, which the caller must
+// post before it uses the stream again. If bytes are still held, [Stream.WriteAll] follows.
+func (s *Stream) AppendDeferred(requests []dat.Request) []dat.Request {
+	if !s.deferring {
+		return requests
+	}
+	s.deferring = false
+	if s.conn.Err != nil || !s.conn.Established || s.flow.now.stage != Open || s.flow.peer.stage == Closed {
+		return requests
+	}
+	s.decaying.Schedule()
+	composed, _ := s.composeBatch(nil)
+	return append(requests, composed...)
+}
+
+func (s *Stream) append(b []byte) {
 	if s.conn.Err != nil {
 		return
 	}
@@ -108,7 +131,7 @@ func (s *Stream) hold(b []byte) {
 		s.demand(max(starvedDemand, demandPerWrite*s.held.length))
 	}
 	s.conn.Urge() // the caller may not be back
-	s.Append(b)
+	s.append(b)
 }
 
 // expect asks for receives that suit writes of this length.
@@ -135,19 +158,27 @@ func (s *Stream) transmit(b []byte) (taken int) {
 	} else if s.flow.now.stage == Closed && !s.proofChosen {
 		s.chooseProof()
 	}
-	for n := batchSize; n == batchSize && s.conn.Err == nil; {
-		for n = 0; n < batchSize; n++ {
-			copied, ok := s.compose(n, b[taken:])
-			if !ok {
-				break
-			}
-			taken += copied
+	for more := true; more && s.conn.Err == nil; {
+		requests, copied := s.composeBatch(b[taken:])
+		taken += copied
+		if len(requests) > 0 {
+			s.post(requests)
 		}
-		if n > 0 {
-			s.post(s.requests[:n])
-		}
+		more = len(requests) == batchSize
 	}
 	return taken
+}
+
+// composeBatch returns the next messages that can go, and how much of b they take.
+func (s *Stream) composeBatch(b []byte) (requests []dat.Request, taken int) {
+	for n := range batchSize {
+		copied, ok := s.compose(n, b[taken:])
+		if !ok {
+			return s.requests[:n], taken
+		}
+		taken += copied
+	}
+	return s.requests[:], taken
 }
 
 // compose makes the next message into request i, if one can go. It returns how much
@@ -155,7 +186,7 @@ func (s *Stream) transmit(b []byte) (taken int) {
 func (s *Stream) compose(i int, b []byte) (copied int, ok bool) {
 	f := &s.flow
 	unsent := s.held.length + len(b)
-	if f.sent-s.retired == maxInFlight || !f.due(unsent) {
+	if f.sent-s.retired == maxInFlight || !f.due(unsent) || s.deferring && !f.due(0) {
 		return 0, false
 	}
 	credits := f.credits()

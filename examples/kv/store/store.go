@@ -24,9 +24,14 @@ var (
 	ErrRefused  = errors.New("the table is full")
 )
 
+// Processors compute this polynomial themselves, however short the input.
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func checksum(b []byte) uint32 { return crc32.Checksum(b, castagnoli) }
+
 func entry(slot []byte) (key, value []byte, intact bool) {
 	keyEnd, end := headSize+int(slot[4]), headSize+int(slot[4])+int(slot[5])
-	if end > len(slot) || binary.BigEndian.Uint32(slot) != crc32.ChecksumIEEE(slot[4:end]) {
+	if end > len(slot) || binary.BigEndian.Uint32(slot) != checksum(slot[4:end]) {
 		return nil, nil, slot[4] == 0
 	}
 	return slot[headSize:keyEnd], slot[keyEnd:end], true
@@ -37,7 +42,7 @@ func entry(slot []byte) (key, value []byte, intact bool) {
 func find(key []byte, tableSize int, read func(offset int) ([]byte, error)) (offset int, value []byte, err error) {
 	slots := uint32(tableSize / SlotSize)
 	for tried := uint32(0); tried < slots; {
-		offset = int((crc32.ChecksumIEEE(key)%slots+tried)%slots) * SlotSize
+		offset = int((checksum(key)%slots+tried)%slots) * SlotSize
 		slot, err := read(offset)
 		if err != nil {
 			return -1, nil, err
@@ -124,7 +129,7 @@ func (c *Client) Put(ctx context.Context, key, value []byte) error {
 		return ErrSize
 	}
 	slot := append(append([]byte{4: byte(len(key)), 5: byte(len(value))}, key...), value...)
-	binary.BigEndian.PutUint32(slot, crc32.ChecksumIEEE(slot[4:]))
+	binary.BigEndian.PutUint32(slot, checksum(slot[4:]))
 	// Replies come in the order of the messages, so each PUT waits for the one before.
 	c.mu.Lock()
 	err := c.conn.Send(ctx, slot)
