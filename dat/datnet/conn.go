@@ -66,7 +66,7 @@ func (c *Conn) Write(b []byte) (n int, err error) {
 	return c.socket.write(b)
 }
 
-// ReadFrom writes all of r, in large pieces while r keeps up. The write deadline applies.
+// ReadFrom writes all of r, in large pieces if it is a file. The write deadline applies.
 func (c *Conn) ReadFrom(r io.Reader) (int64, error) {
 	if !c.ok() {
 		return 0, syscall.EINVAL

@@ -3,6 +3,7 @@ package datnet
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"sync"
 
 	"github.com/udapl/udapl/dat/internal/stream"
@@ -50,32 +51,43 @@ func (s *socket) lend(w io.Writer, piece []byte) (int, error) {
 	return n, err
 }
 
-// A copy from a reader that has little to give, such as an idle connection, holds only
-// a small buffer.
-const smallCopy = 8 << 10
+// A blocked Read keeps its buffer, so a source that may fall idle gets one that leaves the
+// connection within 64 KiB.
+const smallCopy, largeCopy = 40 << 10, stream.Stride
 
-var largeCopies = sync.Pool{New: func() any { return new([stream.Stride]byte) }}
+var (
+	smallCopies = sync.Pool{New: func() any { return new(make([]byte, smallCopy)) }}
+	largeCopies = sync.Pool{New: func() any { return new(make([]byte, largeCopy)) }}
+)
 
 func (s *socket) readFrom(r io.Reader) (total int64, err error) {
-	small := make([]byte, smallCopy)
+	buffers := &smallCopies
+	if isRegularFile(r) {
+		buffers = &largeCopies
+	}
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
 	for err == nil {
 		var n int
-		n, err = s.relay(r, small)
+		n, err = s.relay(r, *buffer)
 		total += int64(n)
-		if n < smallCopy {
-			continue
-		}
-		large := largeCopies.Get().(*[stream.Stride]byte)
-		for err == nil && n >= smallCopy {
-			n, err = s.relay(r, large[:])
-			total += int64(n)
-		}
-		largeCopies.Put(large)
 	}
 	if err == io.EOF { //nolint:errorlint // As in io.Copy, only the bare value ends a copy.
 		return total, nil
 	}
 	return total, err
+}
+
+// isRegularFile sees through the wrappers of io.CopyN and of os.File's WriteTo.
+func isRegularFile(r io.Reader) bool {
+	switch r := r.(type) {
+	case *io.LimitedReader:
+		return isRegularFile(r.R)
+	case fs.File:
+		info, err := r.Stat()
+		return err == nil && info.Mode().IsRegular()
+	}
+	return false
 }
 
 // relay writes what one read gives.

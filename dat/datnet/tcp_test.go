@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"net"
 	"os"
 	"runtime"
@@ -13,6 +14,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/fstest"
 	"testing/iotest"
 	"time"
 
@@ -22,6 +24,7 @@ import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/dat/datnet/internal/version1"
 	"github.com/udapl/udapl/dat/internal/engine"
+	"github.com/udapl/udapl/internal/device/emul"
 	"github.com/udapl/udapl/internal/testenv"
 )
 
@@ -65,6 +68,33 @@ func TestCopy(t *testing.T) {
 		assert.EqualValues(t, len(want), n)
 		assert.True(t, bytes.Equal(want, got.Bytes()), "the bytes differ")
 	})
+}
+
+// eagerSource fills every read, and records the largest.
+type eagerSource struct {
+	fs.File
+	largest int
+}
+
+func (s *eagerSource) Read(b []byte) (int, error) {
+	s.largest = max(s.largest, len(b))
+	return len(b), nil
+}
+
+// Any read may be the one that blocks for good, and keeps its buffer.
+func TestOnlyAFileIsCopiedInLargePieces(t *testing.T) {
+	writer, reader := pipe(t, openAdapter(t, testenv.Soft), Config{})
+	largestRead := func(file fs.File) int {
+		source := &eagerSource{File: file}
+		_, err := io.CopyN(writer, source, defaultWindow/2)
+		require.NoError(t, err)
+		_, err = io.CopyN(io.Discard, reader, defaultWindow/2)
+		require.NoError(t, err)
+		return source.largest
+	}
+	files := fstest.MapFS{"regular": {}, "pipe": {Mode: fs.ModeNamedPipe}}
+	assert.LessOrEqual(t, largestRead(owned[fs.File](t)(files.Open("pipe"))), 40<<10)
+	assert.Equal(t, 256<<10, largestRead(owned[fs.File](t)(files.Open("regular"))))
 }
 
 type writerFunc func([]byte) (int, error)
@@ -168,7 +198,10 @@ func TestDialsAllAtOnce(t *testing.T) {
 	testenv.EachAdapter(t, func(t *testing.T, a testenv.Adapter) {
 		dials := 50
 		if a == testenv.Soft && !testenv.InGuest {
-			dials = 1200 // more than a service point's default backlog
+			dials = 3000
+			if emul.RaceDetector {
+				dials = 1200 // quicker, and still more than a service point's default backlog
+			}
 		}
 		adapter := openAdapter(t, a)
 		address := startEcho(t, adapter, Config{})
