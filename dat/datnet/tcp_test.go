@@ -94,7 +94,7 @@ func TestOnlyAFileIsCopiedInLargePieces(t *testing.T) {
 	}
 	files := fstest.MapFS{"regular": {}, "pipe": {Mode: fs.ModeNamedPipe}}
 	assert.LessOrEqual(t, largestRead(owned[fs.File](t)(files.Open("pipe"))), 40<<10)
-	assert.Equal(t, 256<<10, largestRead(owned[fs.File](t)(files.Open("regular"))))
+	assert.Equal(t, largeCopy, largestRead(owned[fs.File](t)(files.Open("regular"))))
 }
 
 type writerFunc func([]byte) (int, error)

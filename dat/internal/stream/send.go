@@ -15,9 +15,12 @@ const (
 	// A message asks for a completion, which frees the buffers before it too, once so
 	// many messages or bytes of buffer have gone without.
 	signalMessages, signalBytes = 8, 256 << 10
-	// Stride is the most that one Write copies: enough to be worth a system call, and
-	// little enough to be in the processor's cache for it.
-	Stride = 256 << 10
+	// Stride is what one Write copies of a long slice: enough to be worth a system call,
+	// and little enough to be in the processor's cache for it. With its headers it fits
+	// in four of TCP's largest packets, where 256 KiB would need a fifth.
+	Stride = 255 << 10
+	// maxTail is the longest rest of a slice that goes with the stride before it.
+	maxTail = 8 << 10
 	// maxHeldWrite is the longest write that is copied aside to wait for a credit.
 	maxHeldWrite = 8 << 10
 
@@ -62,7 +65,10 @@ func (s *Stream) Held() int { return s.held.length }
 // peer has posted, so closing can deliver it all without the help of the peer's process.
 func (s *Stream) Write(b []byte) int {
 	length := len(b)
-	b = b[:min(length, s.Room(), Stride)]
+	if length > Stride+maxTail {
+		b = b[:Stride]
+	}
+	b = b[:min(len(b), s.Room())]
 	if len(b) == 0 {
 		return 0
 	}
