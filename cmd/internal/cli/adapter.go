@@ -17,9 +17,6 @@ const DefaultAdapter = "auto"
 // AdapterHelp describes the flag that names an adapter.
 const AdapterHelp = "a name from dtest --list, an interface, an IP address, or auto (the default)"
 
-// embeddedVendor is the vendor of every embedded device.
-const embeddedVendor = "udapl"
-
 // OpenAdapter opens the adapter called name, or the default if that is empty.
 // Print [DescribeAdapter] after it: a tool always says which it got.
 func OpenAdapter(name string, observer Observer) (*ia.IA, error) {
@@ -34,7 +31,7 @@ func OpenAdapter(name string, observer Observer) (*ia.IA, error) {
 func OnLoopback(device string) string { return device + ":127.0.0.1" }
 
 // IsEmbedded reports whether adapter's device runs in the process.
-func IsEmbedded(adapter *ia.IA) bool { return adapter.Attributes().Vendor == embeddedVendor }
+func IsEmbedded(adapter *ia.IA) bool { return adapter.Attributes().Library == "" }
 
 // DescribeAdapter returns the line that says which adapter is in use.
 func DescribeAdapter(adapter *ia.IA) string {

@@ -39,6 +39,7 @@ func run(ctx context.Context, console *cli.Console, args []string) error {
 		return err
 	}
 	listing, _ := registry.List() // the error concerns the present dat.conf, which plays no part
+	printed := make(map[string]bool) // an embedded device may be listed once for each address
 	for _, adapter := range listing.Adapters {
 		// An entry of the present file leads to a device that is listed under its own name too.
 		device, _, _ := strings.Cut(adapter.Name, ":")
@@ -51,12 +52,14 @@ func run(ctx context.Context, console *cli.Console, args []string) error {
 		if adapter.Err != nil {
 			continue
 		}
-		parameter := adapter.Name
+		name, parameter := strings.ReplaceAll(adapter.Name, ":", "-"), adapter.Name
 		if adapter.Embedded() {
-			parameter = device + ":127.0.0.1"
+			name, parameter = device, device+":127.0.0.1"
 		}
-		name := "go-" + strings.ReplaceAll(adapter.Name, ":", "-")
-		console.Printf("%s", strings.TrimSpace(libdapl.Entry(name, library, parameter)))
+		if !printed[name] {
+			printed[name] = true
+			console.Printf("%s", strings.TrimSpace(libdapl.Entry("go-"+name, library, parameter)))
+		}
 	}
 	return nil
 }

@@ -107,6 +107,8 @@ func TestSetupCommand(t *testing.T) {
 	ourProvider(t) // so that the build is cached
 	built := filepath.Join(folder, "with space")
 	lines := testenv.Run(t, "go", "run", "-buildvcs=false", "../setup", built)
+	assert.Equal(t, 1, strings.Count(lines, `"roce:127.0.0.1"`), "one line for each embedded device")
+	assert.Contains(t, lines, "go-roce ")
 	conf := writeConf(t, strings.Replace(lines, "go-soft ", entryName+" ", 1))
 	require.Zero(t, end{testenv.Soft, conf}.start(t, filepath.Join(folder, "check"), "connection").Wait(), lines)
 
