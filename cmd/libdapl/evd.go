@@ -6,6 +6,8 @@ package main
 import "C"
 
 import (
+	"sync/atomic"
+
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/internal/handle"
@@ -19,6 +21,8 @@ type dispatcher struct {
 	inner spi.CDispatcher
 	flags C.DAT_EVD_FLAGS // as the program gave them
 	limit timeLimit
+
+	misses atomic.Uint32 // dequeues that found nothing
 }
 
 func newDispatcher(events *evd.EVD, flags C.DAT_EVD_FLAGS) *dispatcher {

@@ -2,6 +2,7 @@
 
 package main
 
+// #include <sched.h>
 // #include "provider.h"
 import "C"
 
@@ -41,9 +42,22 @@ func udapl_evd_dequeue(h C.DAT_HANDLE, out *C.DAT_EVENT) (ret C.DAT_RETURN) {
 	case err == nil:
 		return d.translate(&event[0], out)
 	case errors.Is(err, dat.ErrQueueEmpty):
+		d.shareProcessor()
 		return d.nothingCame(dat.ErrQueueEmpty)
 	}
 	return result(err)
+}
+
+// missesPerYield makes a yield a small part of the cost of polling in vain.
+const missesPerYield = 32
+
+// shareProcessor follows a dequeue that found nothing. C programs poll without pause, and
+// an embedded device often serves more of them than the machine has cores. Each message
+// would then wait for the end of a time slice.
+func (d *dispatcher) shareProcessor() {
+	if d.owner.description.Library == "" && d.misses.Add(1)%missesPerYield == 0 {
+		C.sched_yield()
+	}
 }
 
 //export udapl_evd_wait
