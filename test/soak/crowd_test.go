@@ -173,7 +173,7 @@ func (s *crowdServer) listen() (err error) {
 			return err
 		}
 	}
-	s.point, err = s.host.Listen(dat.AnyQualifier, s.events, ia.ListenOptions{Backlog: 4 * visitorsEach * maxCrowd})
+	s.point, err = s.host.Listen(dat.AnyQualifier, s.events, ia.ListenOptions{Backlog: 4 * visitorsEach() * maxCrowd})
 	return err
 }
 

@@ -21,8 +21,14 @@ import (
 	"github.com/udapl/udapl/provider/openibcma"
 )
 
-// visitorsEach is how many clients of each workload visit one process at once.
-const visitorsEach = 3
+// visitorsEach is how many clients of each workload visit one process at once. A guest
+// has fewer: soft iWARP gives a listener ten seconds to answer, however slow the machine.
+func visitorsEach() int {
+	if testenv.InGuest {
+		return 1
+	}
+	return 3
+}
 
 // servers says where a process serves each workload.
 type servers map[string]netip.AddrPort
@@ -105,7 +111,7 @@ func (p *process) visit(alive context.Context, to servers, random *rand.Rand, mo
 	going, cancel := context.WithCancel(alive)
 	var visitors sync.WaitGroup
 	for _, name := range slices.Sorted(maps.Keys(to)) {
-		for range visitorsEach {
+		for range visitorsEach() {
 			seeds := rand.NewPCG(random.Uint64(), 0)
 			visitors.Go(func() {
 				for {
