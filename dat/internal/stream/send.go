@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/udapl/udapl/dat"
+	"github.com/udapl/udapl/dat/internal/chore"
 	"github.com/udapl/udapl/dat/internal/engine"
 	"github.com/udapl/udapl/dat/internal/pool"
 )
@@ -14,9 +15,12 @@ const (
 	// A message asks for a completion, which frees the buffers before it too, once so
 	// many messages or bytes of buffer have gone without.
 	signalMessages, signalBytes = 8, 256 << 10
-	// Stride is the most that one Write copies: enough to be worth a system call, and
-	// little enough to be in the processor's cache for it.
-	Stride = 256 << 10
+	// Stride is what one Write copies of a long slice: enough to be worth a system call,
+	// and little enough to be in the processor's cache for it. With its headers it fits
+	// in four of TCP's largest packets, where 256 KiB would need a fifth.
+	Stride = 255 << 10
+	// maxTail is the longest rest of a slice that goes with the stride before it.
+	maxTail = 8 << 10
 	// maxHeldWrite is the longest write that is copied aside to wait for a credit.
 	maxHeldWrite = 8 << 10
 
@@ -30,8 +34,9 @@ const (
 
 type sender struct {
 	// held has the bytes that were written and wait for a credit.
-	held    queue
-	dropped bool // some never got one
+	held      queue
+	dropped   bool // some never got one
+	deferring bool // they wait for more too, unless a message goes anyway
 
 	inFlight [ringSize]*pool.Buffer // by the number of the message
 	retired  uint32                 // the messages that have completed
@@ -42,8 +47,7 @@ type sender struct {
 	unsignalled, unsignalledBytes int
 	signalling                    bool // an empty write is on its way, to get a completion
 
-	decayTimer  *time.Timer
-	decayDue    bool
+	decaying    chore.Chore
 	sentAtDecay uint32
 	peakDemand  int // since the last decay
 
@@ -61,7 +65,10 @@ func (s *Stream) Held() int { return s.held.length }
 // peer has posted, so closing can deliver it all without the help of the peer's process.
 func (s *Stream) Write(b []byte) int {
 	length := len(b)
-	b = b[:min(length, s.Room(), Stride)]
+	if length > Stride+maxTail {
+		b = b[:Stride]
+	}
+	b = b[:min(len(b), s.Room())]
 	if len(b) == 0 {
 		return 0
 	}
@@ -81,17 +88,39 @@ func (s *Stream) Write(b []byte) int {
 
 // WriteAll takes all of head and body, which must be within [Stream.Room].
 func (s *Stream) WriteAll(head, body []byte) {
+	s.deferring = false
 	s.expect(len(body))
-	s.Append(head)
+	s.append(head)
 	body = body[s.transmit(body):]
 	if s.held.length+len(body) > 0 {
 		s.hold(body)
 	}
 }
 
-// Append takes b, which must be within [Stream.Room], and leaves it for the next
-// [Stream.WriteAll] to send.
-func (s *Stream) Append(b []byte) {
+// Defer is like [Stream.WriteAll], but the bytes need not leave before the next call of
+// that or of [Stream.AppendDeferred].
+func (s *Stream) Defer(head, body []byte) {
+	s.deferring = true
+	s.append(head)
+	s.append(body)
+}
+
+// AppendDeferred adds the messages for deferred bytes to requests, which the caller must
+// post before it uses the stream again. If bytes are still held, [Stream.WriteAll] follows.
+func (s *Stream) AppendDeferred(requests []dat.Request) []dat.Request {
+	if !s.deferring {
+		return requests
+	}
+	s.deferring = false
+	if s.conn.Err != nil || !s.conn.Established || s.flow.now.stage != Open || s.flow.peer.stage == Closed {
+		return requests
+	}
+	s.decaying.Schedule()
+	composed, _ := s.composeBatch(nil)
+	return append(requests, composed...)
+}
+
+func (s *Stream) append(b []byte) {
 	if s.conn.Err != nil {
 		return
 	}
@@ -108,7 +137,7 @@ func (s *Stream) hold(b []byte) {
 		s.demand(max(starvedDemand, demandPerWrite*s.held.length))
 	}
 	s.conn.Urge() // the caller may not be back
-	s.Append(b)
+	s.append(b)
 }
 
 // expect asks for receives that suit writes of this length.
@@ -135,19 +164,27 @@ func (s *Stream) transmit(b []byte) (taken int) {
 	} else if s.flow.now.stage == Closed && !s.proofChosen {
 		s.chooseProof()
 	}
-	for n := batchSize; n == batchSize && s.conn.Err == nil; {
-		for n = 0; n < batchSize; n++ {
-			copied, ok := s.compose(n, b[taken:])
-			if !ok {
-				break
-			}
-			taken += copied
+	for more := true; more && s.conn.Err == nil; {
+		requests, copied := s.composeBatch(b[taken:])
+		taken += copied
+		if len(requests) > 0 {
+			s.post(requests)
 		}
-		if n > 0 {
-			s.post(s.requests[:n])
-		}
+		more = len(requests) == batchSize
 	}
 	return taken
+}
+
+// composeBatch returns the next messages that can go, and how much of b they take.
+func (s *Stream) composeBatch(b []byte) (requests []dat.Request, taken int) {
+	for n := range batchSize {
+		copied, ok := s.compose(n, b[taken:])
+		if !ok {
+			return s.requests[:n], taken
+		}
+		taken += copied
+	}
+	return s.requests[:], taken
 }
 
 // compose makes the next message into request i, if one can go. It returns how much
@@ -155,7 +192,7 @@ func (s *Stream) transmit(b []byte) (taken int) {
 func (s *Stream) compose(i int, b []byte) (copied int, ok bool) {
 	f := &s.flow
 	unsent := s.held.length + len(b)
-	if f.sent-s.retired == maxInFlight || !f.due(unsent) {
+	if f.sent-s.retired == maxInFlight || !f.due(unsent) || s.deferring && !f.due(0) {
 		return 0, false
 	}
 	credits := f.credits()
@@ -201,7 +238,7 @@ func (s *Stream) post(requests []dat.Request) {
 		// The peer's device answers this only once it has all that came before.
 		err = s.conn.Endpoint.PostRead(0, dat.CompletionDefault, s.Peer.Probe, s.conn.Engine.ProbeTarget())
 	}
-	s.scheduleDecay()
+	s.decaying.Schedule()
 	s.conn.CheckPost(err)
 }
 
@@ -246,32 +283,13 @@ func (s *Stream) freeSends() {
 	}
 	s.dropped = s.dropped || s.held.length > 0
 	s.held.discard()
-	if s.decayTimer != nil {
-		s.decayTimer.Stop()
-	}
-}
-
-func (s *Stream) scheduleDecay() {
-	switch {
-	case s.decayDue:
-	case s.decayTimer == nil:
-		s.decayTimer = time.AfterFunc(decayInterval, s.decay)
-	default:
-		s.decayTimer.Reset(decayInterval)
-	}
-	s.decayDue = true
+	s.decaying.Stop()
 }
 
 // decay lowers the demand, and has an idle stream give back all that it borrowed at
-// either end. It takes the lock. No timer runs after that.
+// either end. No timer runs after that.
 func (s *Stream) decay() {
-	s.conn.Lock()
-	defer s.conn.Unlock()
 	f := &s.flow
-	s.decayDue = false
-	if s.conn.Err != nil {
-		return
-	}
 	idle := f.sent == s.sentAtDecay
 	f.now.demand = max(s.peakDemand, f.now.demand/demandPerWrite)
 	if idle || f.now.demand <= pool.Size1K.Payload() {
@@ -283,7 +301,7 @@ func (s *Stream) decay() {
 		s.unsignalled, s.unsignalledBytes, s.signalling = 0, 0, true
 		s.conn.CheckPost(s.conn.Endpoint.PostWrite(dat.Cookie(f.sent), dat.CompletionDefault, s.Peer.Probe))
 	}
-	if s.conn.Err == nil && (!idle || s.unsignalled > 0) {
-		s.scheduleDecay()
+	if !idle || s.unsignalled > 0 {
+		s.decaying.Schedule()
 	}
 }
