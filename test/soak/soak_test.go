@@ -79,6 +79,10 @@ func round(t *testing.T, p *process, adapter testenv.Adapter, seed uint64) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	end := ending(seed) % endings
 	orders := peerOrders{Adapter: adapter.ForChild().Name, Seed: random.Uint64(), Mortal: end != exits, Parent: p.servers}
+	if adapter == testenv.IWARP {
+		// The kernel closes a listener whose client is stopped or killed just as it connects.
+		orders.Parent = nil
+	}
 	peer := testenv.StartSelf(t, "peer", string(must(json.Marshal(orders))))
 	var peerServers servers
 	require.NoError(t, json.Unmarshal([]byte(peer.Await(`serving (.*)\n`)[1]), &peerServers))
