@@ -26,6 +26,9 @@ const preparedVariable = "UDAPL_TEST_PREPARED"
 // cProvider is C uDAPL's own library.
 const cProvider = "libdaplofa.so.2"
 
+// holder is the library made from testdata/hold.c.
+const holder = "hold.so"
+
 // entryName is the name of the one entry in each program's dat.conf.
 const entryName = "test"
 
@@ -67,9 +70,12 @@ func exitOn(err error) {
 	}
 }
 
-// prepare builds the library and our C program.
+// prepare builds the library and our C code.
 func prepare() error {
 	if _, err := libdapl.Build(context.Background(), folder); err != nil {
+		return err
+	}
+	if err := compile(holder, "testdata/hold.c", "-Wall", "-Werror", "-shared", "-fPIC"); err != nil {
 		return err
 	}
 	sources, err := filepath.Glob("testdata/check/*.c")

@@ -3,8 +3,11 @@
 package test
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -43,7 +46,7 @@ var toolRuns = []toolRun{
 	{tool: "dtestcm", flags: "-c 20 -b 5 -w"},
 	{tool: "dtestsrq", flags: "-c 1", notOn: notOnIWARP},
 	{tool: "dtestsrq", flags: "-c 1 -S 0"},
-	{tool: "dtestx", notOn: notOnIWARP},
+	{tool: "dtestx", flags: "-v", notOn: notOnIWARP},
 	{tool: "dapltest", flags: "T -i 20 client SR 256 server SR 256"},
 	{tool: "dapltest", flags: "T -i 20 -r client SR 256 server SR 256"},
 	{tool: "dapltest", flags: "T -i 20 -V -t 2 -w 4 client RW 4096 2 server RW 2048 4 server RR 1024 1 client RR 2048 1 " +
@@ -100,12 +103,7 @@ func (r toolRun) between(t *testing.T, serverEnd, clientEnd end) {
 	}
 	command := append([]string{"stdbuf", "-oL", r.tool, "-P", entryName}, strings.Fields(r.flags)...)
 	server := serverEnd.start(t, slices.Concat(command, []string{"-s"})...)
-	if r.tool == "dtestsrq" {
-		server.Await("ready on port")
-	} else {
-		awaitListener(t, server, sideChannel)
-	}
-	client := clientEnd.start(t, slices.Concat(command, []string{"-h", serverEnd.Addr.String()})...)
+	client := r.startClient(t, server, clientEnd, slices.Concat(command, []string{"-h", serverEnd.Addr.String()}))
 	success := map[string]string{"dtest": "Complete. PASSED", "dtestx": "test PASSED"}[r.tool]
 	if success == "" {
 		success = "Test Complete."
@@ -115,6 +113,26 @@ func (r toolRun) between(t *testing.T, serverEnd, clientEnd end) {
 		assert.Contains(t, side.Output(), success)
 		assertNoComplaint(t, side)
 	}
+}
+
+// startClient lets the client connect once the server is ready for it.
+func (r toolRun) startClient(t *testing.T, server *testenv.Process, clientEnd end, command []string) *testenv.Process {
+	if r.tool == "dtestsrq" {
+		server.Await("ready on port")
+		return clientEnd.start(t, command...)
+	}
+	awaitListener(t, server, sideChannel)
+	if r.tool == "dtestcm" {
+		return clientEnd.start(t, command...)
+	}
+	// These servers send their address before they listen, so the client is held between the two.
+	conf, err := os.Open(clientEnd.conf)
+	require.NoError(t, err)
+	defer conf.Close()
+	require.NoError(t, syscall.Flock(int(conf.Fd()), syscall.LOCK_EX))
+	client := clientEnd.start(t, append([]string{"LD_PRELOAD=" + filepath.Join(folder, holder)}, command...)...)
+	server.Await(`waiting for connect(\[0\])? request`)
+	return client
 }
 
 func dapltest(t *testing.T, serverEnd, clientEnd end, test []string) {
