@@ -24,6 +24,7 @@ import (
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/dat/datnet/internal/version1"
 	"github.com/udapl/udapl/dat/internal/engine"
+	"github.com/udapl/udapl/ia"
 	"github.com/udapl/udapl/internal/device/emul"
 	"github.com/udapl/udapl/internal/testenv"
 )
@@ -198,12 +199,13 @@ func TestDialsAllAtOnce(t *testing.T) {
 	testenv.EachAdapter(t, func(t *testing.T, a testenv.Adapter) {
 		dials := 50
 		if a == testenv.Soft && !testenv.InGuest {
-			dials = 3000
-			if emul.RaceDetector {
-				dials = 1200 // quicker, and still more than a service point's default backlog
+			dials = 1200 // more than a service point's default backlog, and within 4,096 descriptors
+			if testenv.Full() && !emul.RaceDetector {
+				dials = 3000
 			}
 		}
-		adapter := openAdapter(t, a)
+		adapter := owned[*ia.IA](t)(ia.Open(a.Name, ia.Config{Soft: ia.SoftConfig{HandshakeTimeout: testenv.Patience}}))
+		t.Cleanup(func() { assert.NoError(t, adapter.CloseGraceful(), "something leaked") })
 		address := startEcho(t, adapter, Config{})
 		var dialling sync.WaitGroup
 		for range dials {

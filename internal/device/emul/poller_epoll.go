@@ -233,7 +233,9 @@ func (p *Poller) park(w *waiter) {
 	if !w.woken.Load() {
 		p.lead(w)
 	}
-	p.grantLease()
+	if p.grantLease() && p.leader == &p.standby {
+		p.standby.wake() // to attend to the alarm
+	}
 	if p.leader == nil {
 		p.callFollower()
 		if p.dormant {

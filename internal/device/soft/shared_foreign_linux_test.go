@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -23,6 +24,9 @@ import (
 const foreignPeerVariable = "UDAPL_TEST_FOREIGN_PEER"
 
 const foreignSize = 100_000
+
+// Either process may send long before the other has posted its receive.
+var patientSharing = Config{SharedMemory: true, Settings: Settings{ReceiveWait: time.Minute}}
 
 // The child dials, and then listens, since the listener is the one that makes the memory.
 func TestSharingWithAnotherUserOrContainer(t *testing.T) {
@@ -51,7 +55,7 @@ func TestSharingWithAnotherUserOrContainer(t *testing.T) {
 }
 
 func shareWithChild(t *testing.T, attributes *syscall.SysProcAttr) {
-	h := newHost(t, sharing)
+	h := newHost(t, patientSharing)
 	// Another user cannot reach this program by its own path.
 	child := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.run=^TestSharingWithAnotherUserOrContainer$")
 	child.Env = []string{foreignPeerVariable + "=" + h.Listen().String()}
@@ -95,7 +99,7 @@ func shareWithChild(t *testing.T, attributes *syscall.SysProcAttr) {
 }
 
 func actAsForeignPeer(t *testing.T, parent netip.AddrPort) {
-	h := newHost(t, sharing)
+	h := newHost(t, patientSharing)
 	dialled := h.NewEnd(device.QPConfig{}).Connect(parent, terms)
 	h.Expect(device.Established)
 	dialled.Send(h.RegisterBytes([]byte(h.Listen().String()), 0).All())

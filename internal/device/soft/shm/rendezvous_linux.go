@@ -93,7 +93,7 @@ func Offer(tcp io.ReadWriter) (*Link, error) {
 }
 
 func newSocket() (int, bool) {
-	if links.Load() >= maxLinks {
+	if links.Load() >= maxLinks || setAside.Load() >= maxSetAside {
 		return 0, false
 	}
 	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|socketFlags, 0)
@@ -206,7 +206,9 @@ func connect(o *offer) (int, bool) {
 // receive maps the memory that the listener has sent.
 func receive(socket int) (*Link, error) {
 	rights := make([]byte, unix.CmsgSpace(4))
-	_, n, flags, _, err := unix.Recvmsg(socket, make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC)
+	// It only peeks, because reading would release any descriptors that do not fit.
+	var word [1]byte
+	_, n, flags, _, err := unix.Recvmsg(socket, word[:], rights, unix.MSG_CMSG_CLOEXEC|unix.MSG_PEEK)
 	if err != nil {
 		return nil, fmt.Errorf("the peer sent no shared memory: %w", os.NewSyscallError("recvmsg", err))
 	}
@@ -217,12 +219,13 @@ func receive(socket int) (*Link, error) {
 	if len(fds) == 0 && flags&unix.MSG_CTRUNC != 0 {
 		return nil, fmt.Errorf("cannot receive shared memory: %w", syscall.EMFILE)
 	}
-	if len(fds) != 1 || checkMemory(fds[0]) != nil {
+	if len(fds) != 1 || flags&unix.MSG_CTRUNC != 0 || checkMemory(fds[0]) != nil {
 		for _, fd := range fds {
 			closeAside(fd)
 		}
 		return nil, errUnsafeMemory
 	}
 	defer unix.Close(fds[0])
+	_, _ = unix.Read(socket, word[:]) // The byte is there.
 	return attach(socket, fds[0], Dialler)
 }

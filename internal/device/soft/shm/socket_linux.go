@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -81,9 +82,17 @@ func accept(listener int) (int, bool) {
 // closingAside lets the closes that may block hold one thread between them.
 var closingAside sync.Mutex
 
+// setAside counts those closes. From maxSetAside on, new connections stay on TCP, so that
+// a peer cannot fill the table of descriptors.
+var setAside atomic.Int32
+
+const maxSetAside = 64
+
 // closeAside hands fd to a goroutine, which ends when the close does.
 func closeAside(fd int) {
+	setAside.Add(1)
 	go func() {
+		defer setAside.Add(-1)
 		closingAside.Lock()
 		defer closingAside.Unlock()
 		_ = unix.Close(fd)

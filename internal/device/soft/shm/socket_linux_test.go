@@ -12,8 +12,8 @@ import (
 )
 
 // passLingering sends, on socket, the last reference to a TCP socket whose release blocks
-// until the test ends.
-func passLingering(t *testing.T, socket, flags int) {
+// until the test ends. Other descriptors may go before it.
+func passLingering(t *testing.T, socket, flags int, before ...int) {
 	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
@@ -29,12 +29,12 @@ func passLingering(t *testing.T, socket, flags int) {
 	for filler := make([]byte, 1<<20); err == nil; {
 		_, err = unix.Write(tcp, filler)
 	}
-	require.NoError(t, unix.SetsockoptLinger(tcp, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1, Linger: 3600}))
-	err = unix.Sendmsg(socket, []byte{0}, unix.UnixRights(tcp), nil, flags)
+	err = unix.Sendmsg(socket, []byte{0}, unix.UnixRights(append(before, tcp)...), nil, flags)
 	if flags == unix.MSG_OOB && errors.Is(err, unix.EOPNOTSUPP) {
 		t.Skip("this kernel's unix sockets carry nothing out of band")
 	}
 	require.NoError(t, err)
+	require.NoError(t, unix.SetsockoptLinger(tcp, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1, Linger: 3600}))
 }
 
 func requireReturns(t *testing.T, f func()) {
@@ -93,4 +93,44 @@ func TestPassedDescriptorsHoldNothingUp(t *testing.T) {
 			})
 		})
 	}
+}
+
+func socketPair(t *testing.T) (ours, theirs int) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|socketFlags, 0)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = unix.Close(pair[1]) })
+	return pair[0], pair[1]
+}
+
+func TestSurplusDescriptorsHoldNoDiallerUp(t *testing.T) {
+	dialler, listener := socketPair(t)
+	memory, err := newMemory()
+	require.NoError(t, err)
+	defer unix.Close(memory)
+	passLingering(t, listener, 0, memory, memory)
+	requireReturns(t, func() {
+		_, err = receive(dialler)
+		hangUp(dialler)
+	})
+	require.ErrorIs(t, err, errUnsafeMemory)
+}
+
+func TestClosesThatBlockAreBounded(t *testing.T) {
+	mayShare := func() bool {
+		socket, ok := newSocket()
+		if ok {
+			_ = unix.Close(socket)
+		}
+		return ok
+	}
+	closingAside.Lock() // as a close that blocks does
+	for range maxSetAside {
+		socket, _ := socketPair(t)
+		closeAside(socket)
+	}
+	sharedMeanwhile := mayShare()
+	closingAside.Unlock()
+	require.False(t, sharedMeanwhile)
+	require.Eventually(t, func() bool { return setAside.Load() == 0 }, time.Minute, time.Millisecond)
+	require.True(t, mayShare())
 }
