@@ -14,26 +14,17 @@ func (p *Poller) lead(w *waiter) {
 	p.leading.Add(1)
 	defer p.leading.Done()
 	p.mu.Unlock()
-	if w.keepThread {
-		p.endSolo()
-	}
+	p.endDirect()
 	p.stopAllPolling()
 	for onThread := w.keepThread; ; {
-		solo := p.solo.current.Load()
-		if solo == nil {
-			p.endDirect()
-		}
 		// The flag is read after Resume, so no wake is lost.
 		w.sleepsIn.Store(p)
 		if w.woken.Load() {
 			break
 		}
-		switch {
-		case solo != nil:
-			p.serveSolo(w, solo)
-		case onThread:
+		if onThread {
 			onThread = p.serveFromThread(w)
-		default:
+		} else {
 			p.serveFromNetpoller(w)
 		}
 		if w.woken.Load() {
@@ -67,9 +58,6 @@ func (p *Poller) serveFromNetpoller(w *waiter) {
 	if p.ready.n == 0 {
 		// A right guess saves a system call. Any other descriptor stays ready for the next look.
 		if guess := p.watches.get(p.likely); guess != nil && guess.source.Serve(Readable|IfIdle) {
-			if !w.keepThread {
-				p.considerSolo(guess)
-			}
 			return
 		}
 		p.ready.collect(p.set)

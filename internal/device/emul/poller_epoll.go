@@ -44,7 +44,6 @@ type Poller struct {
 	// the set from the netpoller: each message would wake a thread for nothing.
 	parking *park.Waiter
 	direct  atomic.Pointer[Watch] // the one that spinners read without asking epoll
-	solo    soloState
 
 	// These belong to the leader.
 	check             func(uintptr) bool
@@ -80,7 +79,7 @@ func NewPoller() (*Poller, error) {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
 	p := &Poller{set: set, lastAlone: noSlot, likely: noSlot, done: make(chan struct{})}
-	p.check, p.solo.check, p.solo.after = p.mayBeReady, p.mayBeReadable, minSoloAfter
+	p.check = p.mayBeReady
 	if err := p.openDescriptors(); err != nil {
 		p.closeDescriptors()
 		return nil, err
@@ -124,13 +123,7 @@ func (p *Poller) closeDescriptors() {
 }
 
 // interrupt ends the leader's sleep, or else the next leader's.
-func (p *Poller) interrupt() {
-	if s := p.solo.current.Load(); s != nil {
-		s.parking.Interrupt()
-	} else {
-		p.parking.Interrupt()
-	}
-}
+func (p *Poller) interrupt() { p.parking.Interrupt() }
 
 func (p *Poller) addSpanning(n int) {
 	p.mu.Lock()

@@ -99,7 +99,6 @@ func (p *Poller) takeLease() bool {
 		return false
 	}
 	if p.leader == nil {
-		p.endSolo()
 		p.parking.Conceal(true)
 	} else {
 		p.standby.wake()
@@ -133,7 +132,6 @@ func (p *Poller) endDirect() {
 	w.source.Lock()
 	defer w.source.Unlock()
 	if p.direct.CompareAndSwap(w, nil) {
-		p.endSolo()
 		w.direct = false
 		_ = w.Want(w.wanted) // The source's own next call meets any failure again.
 	}

@@ -41,9 +41,6 @@ func (p *Poller) Watch(fd int, source Source) *Watch {
 
 // Want says what the source waits for. It costs nothing unless that changes.
 func (w *Watch) Want(wanted Readiness) error {
-	if wanted != w.wanted {
-		defer w.poller.endSolo()
-	}
 	w.wanted = wanted
 	if w.direct {
 		wanted &^= Readable
