@@ -16,7 +16,8 @@ import (
 
 // gracePeriod is how long the events are left to a program that has just waited for
 // them, in the hope that it comes back. The background goroutine looks once a period.
-const gracePeriod = 2 * time.Millisecond
+// Each look disturbs a program that does keep coming, so the period then grows.
+const gracePeriod, longestGracePeriod = 2 * time.Millisecond, 16 * time.Millisecond
 
 // dispatcher hands the events of one EVD to their connections.
 //
@@ -244,17 +245,18 @@ func (d *dispatcher) run() {
 	defer timer.Stop()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for !d.stopped {
+	for period := gracePeriod; !d.stopped; {
 		switch {
 		case d.leader == nil && (d.followers > 0 || !d.visited):
-			d.visited = false
+			d.visited, period = false, gracePeriod
 			d.lead(context.Background(), &d.background)
 			continue
 		case d.visited:
 			d.visited = false
-			timer.Reset(gracePeriod)
+			timer.Reset(period)
+			period = min(2*period, longestGracePeriod)
 		default:
-			d.dormant = true
+			d.dormant, period = true, gracePeriod
 			timer.Stop()
 		}
 		d.mu.Unlock()
