@@ -3,7 +3,7 @@
 setup build_guest
 build_guest() { test/guest/run true; }
 
-# Its guests fill two cores, and one whose processors are preempted meets races of the kernel's own.
+# Its guest fills two cores, and one whose processors are preempted meets races of the kernel's own.
 alone guest
 step guest 600
 step_guest() {
