@@ -152,6 +152,27 @@ func TestServerDropsSilentClients(t *testing.T) {
 	s.Await(`(?s)(refused|failed): .*(refused|failed): `)
 }
 
+func TestLostDisconnectFailsNoFinishedTest(t *testing.T) {
+	onHost(t)
+	s := startServer(t, testenv.Soft)
+	command := wire.Performance{Transfer: wire.Transfer{Segments: 1}, Iterations: 1, Pipeline: 1}
+	control, welcome := welcomeFor(t, s, command.Hello().Encode(), command.Encode())
+	data, err := link.NewSession(t.Context(), control.Group.Adapter()).NewGroup()
+	require.NoError(t, err)
+	conn, err := data.NewConn(ep.Config{})
+	require.NoError(t, err)
+	require.NoError(t, conn.Expect(wire.SlotSize))
+	_, err = conn.Dial(link.Target{Addr: testenv.Soft.Addr, First: welcome.First}, ep.ConnectOptions{})
+	require.NoError(t, err)
+	slot, err := conn.Receive()
+	require.NoError(t, err)
+	require.NoError(t, conn.Send(slot))
+	require.NoError(t, conn.Settle(0))
+
+	require.NoError(t, control.Group.Hangup())
+	assert.Equal(t, server.Summary{Passed: 2}, s.quit(t))
+}
+
 func TestServerBoundsItsClients(t *testing.T) {
 	onHost(t)
 	s := startServer(t, testenv.Soft, "--max-memory", "4M", "--timeout", "1h")

@@ -90,13 +90,14 @@ func inNamespace(t testing.TB, path string, start func()) {
 	start()
 }
 
-// EachVeth runs test on a cable that loses and reorders packets, and in a full run on others too.
+// EachVeth runs test on a sound cable, and in a full run on some that lose and reorder
+// packets too. C's tools have time limits that an unlucky loss can exceed.
 func EachVeth(t *testing.T, test func(*testing.T, Veth)) {
 	type cable struct {
 		mtu   int
 		netem string
 	}
-	for _, c := range SampleOrAll([]cable{{9000, Lossy}}, []cable{{9000, ""}, {1500, ""}, {9000, Lossy}, {1500, Lossy}}) {
+	for _, c := range SampleOrAll([]cable{{1500, ""}}, []cable{{9000, ""}, {1500, ""}, {9000, Lossy}, {1500, Lossy}}) {
 		t.Run(strings.TrimSpace(fmt.Sprint("MTU ", c.mtu, " ", c.netem)), func(t *testing.T) {
 			v := NewVeth(t, c.mtu)
 			if c.netem != "" {

@@ -20,6 +20,7 @@ type Group struct {
 	waiter  cli.Waiter
 	owned   []io.Closer // in the order made
 	unused  dat.Segment // registered, and not handed out yet
+	done    bool        // with its part of the test
 }
 
 // NewGroup adds a group to the session.
@@ -90,6 +91,12 @@ func (g *Group) AwaitHangup() error {
 		}
 	}
 	return nil
+}
+
+// Finish notes that the group's part of the test has passed, and awaits the hang-up.
+func (g *Group) Finish() error {
+	g.done = true
+	return g.AwaitHangup()
 }
 
 func (g *Group) close() error {

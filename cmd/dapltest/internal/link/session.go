@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 	"sync"
 
 	"github.com/udapl/udapl/dat"
@@ -67,6 +68,11 @@ func (s *Session) Parallel(n int, work func(index int) error) error {
 	}
 	running.Wait()
 	return context.Cause(s.ctx)
+}
+
+// Finished reports whether every group has come as far as [Group.Finish].
+func (s *Session) Finished() bool {
+	return !slices.ContainsFunc(s.groups, func(g *Group) bool { return !g.done })
 }
 
 // Show prints what --counters and --dump ask for.

@@ -78,7 +78,7 @@ func (s *Server) Serve(client wire.Peer) error {
 	if err != nil {
 		return err
 	}
-	return s.conn.Group.AwaitHangup()
+	return s.conn.Group.Finish()
 }
 
 // Client is the side that measures.

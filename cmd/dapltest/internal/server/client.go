@@ -152,10 +152,13 @@ func (v *clientConn) supervise(session *link.Session, serve runSide) error {
 	stop := v.conn.Watch(func() { cutShort = time.AfterFunc(lastEventsTime, session.Interrupt) })
 	err := serve(v.peer)
 	stop()
-	if cutShort != nil && !cutShort.Stop() && err != nil {
-		return fmt.Errorf("the client has gone: %w", err)
+	switch {
+	case cutShort == nil || cutShort.Stop() || err == nil:
+		return err
+	case session.Finished():
+		return nil // Only a disconnect was lost, which a client that has exited cannot repeat.
 	}
-	return err
+	return fmt.Errorf("the client has gone: %w", err)
 }
 
 // runSide runs the server's side of a test.

@@ -102,7 +102,7 @@ func (t *Test) Serve(client wire.Peer) error {
 		if err := thread.serverSync(); err != nil {
 			return err
 		}
-		return thread.group.AwaitHangup()
+		return thread.group.Finish()
 	})
 }
 
