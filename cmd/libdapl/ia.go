@@ -109,7 +109,7 @@ func newAdapter(goAdapter *ia.IA, entry *C.struct_registration) *adapter {
 	return &adapter{
 		IA:              goAdapter,
 		registration:    entry,
-		description:     describe(goAdapter.Attributes()),
+		description:     describe(attributes{goAdapter.Attributes(), inner.Attr.MTU}),
 		placeholderZone: sync.OnceValues(goAdapter.NewPZ),
 		relays:          make(map[*dispatcher]*dispatcher),
 		objects:         make(map[*object]struct{}),

@@ -6,9 +6,11 @@ package main
 import "C"
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net/netip"
+	"strconv"
 	"sync"
 	"unsafe"
 
@@ -16,6 +18,15 @@ import (
 	"github.com/udapl/udapl/evd"
 	"github.com/udapl/udapl/ia"
 )
+
+// attributes adds to an adapter's what only C programs ask for.
+type attributes struct {
+	ia.Attributes
+	mtu int
+}
+
+// embeddedMTU is reported for a device with no port. Reliable connections carry any size.
+const embeddedMTU = 2048
 
 // description is an adapter's attributes, with those that C gets by pointer. As in
 // C uDAPL, they stay valid after the adapter is closed.
@@ -28,10 +39,10 @@ type description struct {
 // descriptions keeps repeated opens from taking more memory.
 var descriptions = struct {
 	sync.Mutex
-	of map[ia.Attributes]*description
-}{of: make(map[ia.Attributes]*description)}
+	of map[attributes]*description
+}{of: make(map[attributes]*description)}
 
-func describe(attr ia.Attributes) *description {
+func describe(attr attributes) *description {
 	descriptions.Lock()
 	defer descriptions.Unlock()
 	if known := descriptions.of[attr]; known != nil {
@@ -42,7 +53,7 @@ func describe(attr ia.Attributes) *description {
 	if !addr.IsValid() || addr.IsUnspecified() {
 		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
-	d := &description{Attributes: attr, address: C.uintptr_t(uintptr(C.CBytes(socketAddress(netip.AddrPortFrom(addr, 0)))))}
+	d := &description{Attributes: attr.Attributes, address: C.uintptr_t(uintptr(C.CBytes(socketAddress(netip.AddrPortFrom(addr, 0)))))}
 	pairs := namedAttributes(attr)
 	d.named = unsafe.Slice((*C.DAT_NAMED_ATTR)(C.malloc(C.size_t(len(pairs))*C.sizeof_DAT_NAMED_ATTR)), len(pairs))
 	for i, pair := range pairs {
@@ -52,15 +63,15 @@ func describe(attr ia.Attributes) *description {
 	return d
 }
 
-func namedAttributes(attr ia.Attributes) [][2]string {
+func namedAttributes(attr attributes) [][2]string {
 	word := map[bool]string{true: "TRUE", false: "FALSE"}
 	return [][2]string{
 		{"DAT_IB_PROVIDER_NAME", "udapl"},
 		{"DAT_IB_DEVICE_NAME", attr.Device},
 		{"DAT_IB_CONNECTIVITY_MODE", "DIRECT"},
 		{"DAT_IB_RDMA_READ", word[attr.MaxReadsOut > 0]},
-		// Programs size their messages by it. Reliable connections carry any size.
-		{"DAT_IB_TRANSPORT_MTU", "2048"},
+		// Programs size their messages by it, and expect their peers to get the same.
+		{"DAT_IB_TRANSPORT_MTU", strconv.Itoa(cmp.Or(attr.mtu, embeddedMTU))},
 		{"DAT_EXTENSION_INTERFACE", "TRUE"},
 		{"DAT_IB_FETCH_AND_ADD", word[attr.Atomics]},
 		{"DAT_IB_CMP_AND_SWAP", word[attr.Atomics]},

@@ -72,6 +72,8 @@ type Attr struct {
 	// on a device that uses them all.
 	Addr netip.Addr
 	Caps Caps
+	// MTU is the port's, in bytes, or 0 on a device that has no port.
+	MTU int
 
 	MaxQP, MaxQPDepth              int
 	MaxSGE, MaxReadSGE             int

@@ -38,7 +38,7 @@ func run(ctx context.Context, console *cli.Console, args []string) error {
 	if err != nil {
 		return err
 	}
-	listing, _ := registry.List() // the error concerns the present dat.conf, which plays no part
+	listing, _ := registry.List()    // the error concerns the present dat.conf, which plays no part
 	printed := make(map[string]bool) // an embedded device may be listed once for each address
 	for _, adapter := range listing.Adapters {
 		// An entry of the present file leads to a device that is listed under its own name too.

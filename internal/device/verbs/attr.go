@@ -102,6 +102,7 @@ func (p *openPort) describe() device.Attr {
 		Vectors:   int(p.context.num_comp_vectors),
 		Addr:      p.Addr,
 		Caps:      p.caps(),
+		MTU:       128 << p.link.active_mtu, // IBV_MTU_256 is 1
 
 		MaxQP:      int(l.max_qp),
 		MaxQPDepth: min(int(l.max_qp_wr)-p.driver.spareSends, depth),

@@ -4,6 +4,7 @@ package dtest
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -49,5 +50,9 @@ func passOverVeth(t *testing.T, v testenv.Veth, flags string, goServes bool) {
 	assert.Contains(t, goTool.Stdout(), "PASSED")
 	require.Zero(t, c.Wait())
 	assert.Contains(t, c.Stdout(), "DAPL Test Complete. PASSED")
-	assert.NotRegexp(t, "(?i)err|unexpected", c.Output())
+	assert.NotRegexp(t, "(?i)err|unexpected", firstByteLate.ReplaceAllString(c.Output(), ""))
 }
+
+// C's server looks at a write's first byte as soon as it sees the last, and the kernel may
+// copy backwards. It then echoes the write, and our client checks every byte of that.
+var firstByteLate = regexp.MustCompile(`ERR: message len is \d+, location 0\..*`)

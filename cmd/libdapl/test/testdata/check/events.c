@@ -159,7 +159,8 @@ static void *wait_for_first_message(void *evd)
 	return NULL;
 }
 
-CASE("ours", solicited_wait)
+/* The conformance suite has this for the kernel's devices, which may wake a waiter for less. */
+CASE("embedded", solicited_wait)
 {
 	DAT_EP_PARAM param = {.ep_attr.recv_completion_flags = DAT_COMPLETION_SOLICITED_WAIT_FLAG};
 	DAT_UINT64 counters[DCNT_EVD_ALL_COUNTERS] = {};
