@@ -144,8 +144,11 @@ func (d *description) fillAdapter(to *C.DAT_IA_ATTR) {
 		max_message_size:        segmentLength(d.MaxMessage),
 		max_rdma_size:           segmentLength(d.MaxMessage),
 
-		extension_supported: C.DAT_EXTENSION_IB,
-		extension_version:   C.DAT_IB_EXTENSION_VERSION,
+		extension_version: C.DAT_IB_EXTENSION_VERSION,
+	}
+	// Programs take this to mean that they may send immediate data.
+	if d.Immediate {
+		to.extension_supported = C.DAT_EXTENSION_IB
 	}
 	setName(&to.adapter_name, d.Device)
 	setName(&to.vendor_name, d.Vendor)

@@ -78,7 +78,8 @@ CASE("like-c", queries)
 	struct listener l = new_listener(DAT_PSP_CONSUMER_FLAG);
 
 	CHECK(strcmp(provider_attr.provider_name, "test") == 0 && provider_attr.max_private_data_size >= 48);
-	CHECK(ia_attr.max_eps > 0 && ia_attr.extension_supported == DAT_EXTENSION_IB && has_attribute("DAT_IB_RDMA_READ"));
+	CHECK(ia_attr.max_eps > 0 && has_attribute("DAT_IB_RDMA_READ"));
+	EQUAL(ia_attr.extension_supported == DAT_EXTENSION_IB, has_attribute("DAT_IB_IMMED_DATA"));
 	OK(dat_pz_query(pz, DAT_PZ_FIELD_ALL, &zone));
 	EQUAL(zone.ia_handle, ia);
 	OK(dat_lmr_query(end.memory.lmr, DAT_LMR_FIELD_ALL, &region));
