@@ -10,6 +10,9 @@ import (
 
 // The cases that say what C uDAPL does must hold for it too.
 func TestCUDAPLAgrees(t *testing.T) {
+	if !full {
+		t.Skip("it tests C's provider, which sometimes crashes; `.ci/run full` runs this")
+	}
 	ourProvider(t)
 	runCases(t, "like-c", cProvider, testenv.RoCE)
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/udapl/udapl/internal/device"
 )
 
-// siw is the kernel's soft iWARP. Its hooks are long enough for two more files:
-// driver_siw_queues.go and driver_siw_firstframe.go.
+// siw is the kernel's soft iWARP. Its hooks are long enough for more files, which are
+// named driver_siw_*.go.
 var siw = driver{
 	name:           "siw",
 	holdsUpRemoval: true,
@@ -47,6 +47,7 @@ type siwAdapter struct {
 	cover       *C.struct_ibv_cq
 	connections atomic.Int32 // queue pairs that are connected, and not stopped
 	unread      unreadSearch
+	pauses      pauses
 }
 
 // newSIWAdapter covers offset 0x90000 of the context with a mapping that starts

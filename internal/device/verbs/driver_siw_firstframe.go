@@ -24,6 +24,9 @@ type firstFrames struct {
 	notified  bool          // the peer has spoken
 	connected bool
 	ended     bool
+
+	late      []device.Event // a disconnect that waits for others' pauses, and what followed it
+	lateTimer *time.Timer
 }
 
 // raise holds back an acceptor's Established, since its caller may send at once.
@@ -33,7 +36,7 @@ func (q *siwQP) raise(event device.Event) {
 	defer f.mu.Unlock()
 	if event.Kind != device.Established || f.ended {
 		q.endPause()
-		q.qp.raise(event)
+		q.raiseAfterPauses(event)
 		return
 	}
 	f.connected = true
@@ -46,6 +49,7 @@ func (q *siwQP) raise(event device.Event) {
 		q.scheduleReminder(0)
 	case !f.notified:
 		f.held = &event
+		q.owner.pauses.add(q)
 		f.timer = time.AfterFunc(device.FirstFramePause, q.releaseEstablished)
 		if event.ReadsOut > 0 {
 			q.owner.unread.add(q, socketName{i.local, i.remote})
@@ -76,6 +80,7 @@ func (q *siwQP) endPause() bool {
 	f.timer.Stop()
 	q.qp.raise(*f.held)
 	f.held = nil
+	q.owner.pauses.remove(q)
 	return true
 }
 
@@ -111,6 +116,8 @@ func (q *siwQP) endFirstFrames() {
 		q.owner.connections.Add(-1)
 	}
 	q.owner.unread.remove(q)
+	q.owner.pauses.remove(q)
+	q.raiseLate()
 }
 
 // unreadSearch finds the accepted connections whose first frames lie unread, and makes

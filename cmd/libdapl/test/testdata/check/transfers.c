@@ -219,6 +219,7 @@ CASE("ours", counters)
 	struct end client, server;
 
 	open_connection(&client, &server);
+	need(ia_attr.extension_supported, "extensions");
 	OK(dat_ib_query_counters(ia, DCNT_IA_ALL_COUNTERS, values, 0));
 	CHECK(values[DCNT_IA_EP_CREATE] == 2 && values[DCNT_IA_SP_CR_ACCEPTED] == 1 && values[DCNT_IA_EP_FREE] == 0);
 	for (int i = 0; i < 2; i++) {
