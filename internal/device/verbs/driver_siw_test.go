@@ -258,3 +258,21 @@ func FuzzTableLine(f *testing.F) {
 		assert.False(t, key == "" && unread != 0)
 	})
 }
+
+func TestDisconnectWaitsForAnEarlierPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		paused, _ := newFakeSIWQP()
+		ending, _ := newFakeSIWQP()
+		ending.owner, ending.adapter = paused.owner, paused.adapter
+		paused.raise(device.Event{Kind: device.Established, ID: &id{accepted: true}})
+		ending.raise(device.Event{Kind: device.Disconnected})
+		ending.raise(device.Event{Kind: device.QPError})
+		assert.Zero(t, must(paused.adapter.dequeue()).Kind)
+
+		time.Sleep(device.FirstFramePause)
+		synctest.Wait()
+		for _, want := range []device.EventKind{device.Established, device.Disconnected, device.QPError, 0} {
+			assert.Equal(t, want, must(paused.adapter.dequeue()).Kind)
+		}
+	})
+}
