@@ -34,7 +34,8 @@ func run(ctx context.Context, argument string) error {
 	shmipc.SetLogLevel(silent) // It logs to standard output, where the sample goes.
 	end.Spec.Network = new(network)
 	sample, err := end.Run(ctx, func(port uint16) { fmt.Println(port) })
-	if end.Server && errors.Is(err, shmipc.ErrEndOfStream) { // in place of io.EOF
+	clientLeft := errors.Is(err, shmipc.ErrEndOfStream) || errors.Is(err, shmipc.ErrStreamClosed) // in place of io.EOF
+	if end.Server && clientLeft {
 		sample, err = workload.Sample{}, nil
 	}
 	if err != nil {
