@@ -54,7 +54,7 @@ func run(ctx context.Context, console *cli.Console, args []string) error {
 		}
 		name, parameter := strings.ReplaceAll(adapter.Name, ":", "-"), adapter.Name
 		if adapter.Embedded() {
-			name, parameter = device, device+":127.0.0.1"
+			name, parameter = device, cli.OnLoopback(device)
 		}
 		if !printed[name] {
 			printed[name] = true

@@ -49,8 +49,12 @@ func (s Spec) driveConn(dial dialer) (Sample, error) {
 	}
 	defer conn.Close()
 	buf := touched(s.Size)
+	echo := func() error { return exchange(conn, buf, buf) }
+	if s.Singly {
+		return s.timedSingly(echo)
+	}
 	if s.Kind == ConnPingPong {
-		return s.timed(repeat(func() error { return exchange(conn, buf, buf) }), nil)
+		return s.timed(repeat(echo), nil)
 	}
 	writes := repeat(func() error { return exchange(conn, buf, nil) })
 	return s.timed(func(deadline time.Time) (int, error) {

@@ -93,16 +93,6 @@ func makeGarbage() (stop func()) {
 	}
 }
 
-func (s Spec) driveConnSingly(dial dialer) (Sample, error) {
-	conn, err := dial()
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	buf := touched(s.Size)
-	return s.timedSingly(func() error { return exchange(conn, buf, buf) })
-}
-
 // slots registers a segment for each message of a burst.
 func (s Spec) slots(h host) (memory []byte, slot func(int) dat.Segment, err error) {
 	memory = touched(s.Depth * s.Size)

@@ -141,9 +141,6 @@ func (s Spec) Drive(ctx context.Context, port uint16) (Sample, error) {
 	case PingPong, Stream, Bursts:
 		return s.driveOne(ctx, port)
 	case ConnPingPong, ConnStream:
-		if s.Singly {
-			return s.driveNetwork(ctx, port, s.driveConnSingly)
-		}
 		return s.driveNetwork(ctx, port, s.driveConn)
 	case ConnCopy:
 		return s.driveNetwork(ctx, port, s.driveCopies)
