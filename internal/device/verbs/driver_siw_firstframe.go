@@ -3,6 +3,7 @@
 package verbs
 
 import (
+	"container/list"
 	"encoding/binary"
 	"fmt"
 	"maps"
@@ -21,6 +22,7 @@ type firstFrames struct {
 	mu        sync.Mutex
 	timer     *time.Timer   // an acceptor's pause, or an initiator's next reminder
 	held      *device.Event // an acceptor's Established, during its pause
+	pause     *list.Element // its place in the adapter's pauses, while held is set
 	notified  bool          // the peer has spoken
 	connected bool
 	ended     bool
@@ -48,8 +50,7 @@ func (q *siwQP) raise(event device.Event) {
 	case !i.accepted:
 		q.scheduleReminder(0)
 	case !f.notified:
-		f.held = &event
-		q.owner.pauses.add(q)
+		f.held, f.pause = &event, q.owner.pauses.add(q)
 		f.timer = time.AfterFunc(device.FirstFramePause, q.releaseEstablished)
 		if event.ReadsOut > 0 {
 			q.owner.unread.add(q, socketName{i.local, i.remote})
@@ -79,9 +80,16 @@ func (q *siwQP) endPause() bool {
 	}
 	f.timer.Stop()
 	q.qp.raise(*f.held)
-	f.held = nil
-	q.owner.pauses.remove(q)
+	q.dropHeld()
 	return true
+}
+
+// dropHeld needs first.mu.
+func (q *siwQP) dropHeld() {
+	if f := &q.first; f.held != nil {
+		q.owner.pauses.remove(f.pause)
+		f.held, f.pause = nil, nil
+	}
 }
 
 // scheduleReminder needs first.mu. An initiator that has sent nothing has nothing overlooked.
@@ -108,7 +116,7 @@ func (q *siwQP) endFirstFrames() {
 	f := &q.first
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.ended, f.held = true, nil
+	f.ended = true
 	if f.timer != nil {
 		f.timer.Stop()
 	}
@@ -116,7 +124,7 @@ func (q *siwQP) endFirstFrames() {
 		q.owner.connections.Add(-1)
 	}
 	q.owner.unread.remove(q)
-	q.owner.pauses.remove(q)
+	q.dropHeld()
 	q.raiseLate()
 }
 

@@ -3,8 +3,7 @@
 package verbs
 
 import (
-	"maps"
-	"slices"
+	"container/list"
 	"sync"
 	"time"
 
@@ -17,55 +16,62 @@ import (
 
 // pauses is an adapter's queue pairs whose Established is held back. Its lock is a leaf.
 type pauses struct {
-	mu      sync.Mutex
-	paused  map[*siwQP]struct{}
-	lastEnd time.Time
+	mu    sync.Mutex
+	queue list.List // of pause, in the order of their ends
 }
 
-func (p *pauses) add(q *siwQP) {
+type pause struct {
+	qp  *siwQP
+	end time.Time
+}
+
+// add returns the place to give to remove.
+func (p *pauses) add(q *siwQP) *list.Element {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.paused == nil {
-		p.paused = map[*siwQP]struct{}{}
+	return p.queue.PushBack(pause{q, time.Now().Add(device.FirstFramePause)})
+}
+
+func (p *pauses) remove(place *list.Element) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.queue.Remove(place)
+}
+
+// span returns the pauses that end first and last, or zero ones if there is none.
+func (p *pauses) span() (first, last pause) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.queue.Len() == 0 {
+		return pause{}, pause{}
 	}
-	p.paused[q], p.lastEnd = struct{}{}, time.Now().Add(device.FirstFramePause)
+	return p.queue.Front().Value.(pause), p.queue.Back().Value.(pause)
 }
 
-func (p *pauses) remove(q *siwQP) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	delete(p.paused, q)
-}
-
-// current returns them, and the time until all have run out.
-func (p *pauses) current() ([]*siwQP, time.Duration) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.Collect(maps.Keys(p.paused)), time.Until(p.lastEnd)
+// endUntil ends the pauses that are due by then, since their own timers may not have run yet.
+func (p *pauses) endUntil(then time.Time) {
+	for first, _ := p.span(); first.qp != nil && !first.end.After(then); first, _ = p.span() {
+		first.qp.releaseEstablished()
+	}
 }
 
 // raiseAfterPauses needs first.mu.
 func (q *siwQP) raiseAfterPauses(event device.Event) {
 	f := &q.first
-	if f.late == nil && event.Kind == device.Disconnected && !f.ended {
-		if earlier, left := q.owner.pauses.current(); len(earlier) > 0 {
-			f.lateTimer = time.AfterFunc(left, func() { q.outlast(earlier) })
-			f.late = []device.Event{event}
-			return
+	if f.lateTimer == nil && event.Kind == device.Disconnected && !f.ended {
+		if _, last := q.owner.pauses.span(); last.qp != nil {
+			f.lateTimer = time.AfterFunc(time.Until(last.end), func() { q.outlast(last.end) })
 		}
 	}
-	if f.late != nil {
-		f.late = append(f.late, event)
+	if f.lateTimer == nil {
+		q.qp.raise(event)
 		return
 	}
-	q.qp.raise(event)
+	f.late = append(f.late, event)
 }
 
-// outlast ends those pauses itself, since their timers may not have run yet.
-func (q *siwQP) outlast(earlier []*siwQP) {
-	for _, other := range earlier {
-		other.releaseEstablished()
-	}
+func (q *siwQP) outlast(end time.Time) {
+	q.owner.pauses.endUntil(end)
 	q.first.mu.Lock()
 	defer q.first.mu.Unlock()
 	q.raiseLate()
@@ -74,13 +80,13 @@ func (q *siwQP) outlast(earlier []*siwQP) {
 // raiseLate needs first.mu.
 func (q *siwQP) raiseLate() {
 	f := &q.first
-	if f.late == nil {
+	if f.lateTimer == nil {
 		return
 	}
 	f.lateTimer.Stop()
 	for _, event := range f.late {
 		q.qp.raise(event)
 	}
-	f.late = nil
+	f.late, f.lateTimer = nil, nil
 	q.adapter.sources.wake()
 }

@@ -276,3 +276,34 @@ func TestDisconnectWaitsForAnEarlierPause(t *testing.T) {
 		}
 	})
 }
+
+func TestDisconnectLeavesALaterPauseAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ending, _ := newFakeSIWQP()
+		accept := func() *siwQP {
+			q, _ := newFakeSIWQP()
+			q.owner, q.adapter = ending.owner, ending.adapter
+			q.raise(device.Event{Kind: device.Established, ID: &id{accepted: true}})
+			return q
+		}
+		expectAfter := func(wait time.Duration, kinds ...device.EventKind) {
+			time.Sleep(wait)
+			synctest.Wait()
+			for _, want := range append(kinds, 0) {
+				assert.Equal(t, want, must(ending.adapter.dequeue()).Kind)
+			}
+		}
+		const half = device.FirstFramePause / 2
+
+		accept()
+		destroyed := accept()
+		accept()
+		ending.raise(device.Event{Kind: device.Disconnected})
+		destroyed.endFirstFrames()
+		expectAfter(half)
+		accept()
+		expectAfter(half, device.Established, device.Established, device.Disconnected)
+		expectAfter(half, device.Established)
+		assert.Zero(t, ending.owner.pauses.queue.Len())
+	})
+}
