@@ -43,6 +43,29 @@ func TestLossesAreMendedWithoutTheTimer(t *testing.T) {
 	}
 }
 
+func TestProgressIsAcknowledgedAheadOfANAK(t *testing.T) {
+	simulate(t, testConfig(), func(t *testing.T, _, b *end) {
+		first := testConfig().RecvPSN
+		b.lose(everything)
+		b.recv(0, b.noise(10*testMTU, 1).all())
+		b.inject(wire.Header{Opcode: wire.SendFirst, PSN: first}, make([]byte, testMTU))
+		// Packet 1 is lost twice, and then packet 2.
+		for _, n := range []int{2, 3, 2, 1, 3} {
+			b.inject(wire.Header{Opcode: wire.SendMiddle, PSN: first.Add(n)}, make([]byte, testMTU))
+		}
+		answer := func(syndrome wire.Syndrome, n int) wire.Header {
+			return wire.Header{Syndrome: syndrome, PSN: first.Add(n)}
+		}
+		var answers []wire.Header
+		for _, h := range b.sent {
+			answers = append(answers, answer(h.Syndrome, h.PSN.Sub(first)))
+		}
+		assert.Equal(t, []wire.Header{
+			answer(wire.ACK, 0), answer(wire.NAKSequence, 1), answer(wire.NAKSequence, 1), answer(wire.ACK, 1), answer(wire.NAKSequence, 2),
+		}, answers)
+	})
+}
+
 func TestASilentPeerGetsAllItsTime(t *testing.T) {
 	simulate(t, testConfig(), func(t *testing.T, a, _ *end) {
 		a.lose(everything)

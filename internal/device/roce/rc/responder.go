@@ -36,6 +36,8 @@ type responder struct {
 	responseTimer emul.Timer // goes on with a long read
 
 	owed wire.Syndrome // the ACK or NAK to send, or 0
+	// unanswered is set while no ACK, NAK or response has followed lastData.
+	unanswered bool
 	delay
 	lastCNP time.Duration
 }
@@ -128,7 +130,7 @@ func (s *responder) accept(op wire.Opcode, psns int) {
 // acceptData is accept for a packet of a send or a write.
 func (s *responder) acceptData(h *wire.Header, payload int) {
 	s.offset += payload
-	s.lastData, s.hasLastData = h.PSN, true
+	s.lastData, s.hasLastData, s.unanswered = h.PSN, true, true
 	s.accept(h.Opcode, 1)
 	if h.AckRequest {
 		s.owed = wire.ACK

@@ -34,7 +34,7 @@ type response struct {
 
 // respond answers the latest request, which acknowledges all before it too.
 func (s *responder) respond(r response) {
-	s.owed = 0
+	s.owed, s.unanswered = 0, false
 	*s.responses.Push() = r
 	s.sendResponses()
 }
@@ -124,12 +124,15 @@ func (s *responder) acknowledge() {
 	if s.owed == 0 || s.responses.Len() > 0 {
 		return
 	}
-	psn := s.expected
-	if s.owed == wire.ACK {
-		psn = s.lastData
+	// A NAK implies the ACK. But once soft RoCE has gone back, it ignores NAKs until it
+	// gets a true one, so a second loss in a message would cost its whole timeout.
+	if s.owed == wire.ACK || s.owed == wire.NAKSequence && s.unanswered {
+		s.sendAETH(wire.ACK, s.lastData)
 	}
-	s.sendAETH(s.owed, psn)
-	s.owed, s.requests, s.urgent = 0, 0, false
+	if s.owed != wire.ACK {
+		s.sendAETH(s.owed, s.expected)
+	}
+	s.owed, s.unanswered, s.requests, s.urgent = 0, false, 0, false
 }
 
 func (s *responder) repeatACK() {
