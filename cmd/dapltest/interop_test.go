@@ -37,10 +37,8 @@ func eachPair(t *testing.T, test func(t *testing.T, goSide, cSide testenv.Adapte
 	}
 }
 
-// startC starts C's tool. It hangs after many failures, so its output is unbuffered.
 func startC(t *testing.T, line string) *testenv.Process {
-	args := append([]string{"-oL", testenv.Tool(t, "dapltest")}, strings.Fields(line)...)
-	return testenv.Start(t, testenv.Tool(t, "stdbuf"), args...)
+	return testenv.StartC(t, "dapltest", strings.Fields(line)...)
 }
 
 // cleanOutput waits for C's tool, and reads its output, since its status is zero

@@ -162,7 +162,7 @@ func TestCClientSeesARedirectAsARejection(t *testing.T) {
 			h := rig.Open(t, adapter, ia.Config{})
 			requests := h.NewQueue(evd.Config{})
 			require.NoError(t, rig.Err(h.IA.Listen(dapltestQualifier, requests.EVD, ia.ListenOptions{})))
-			client := testenv.Start(t, "stdbuf", "-oL", testenv.Tool(t, "dapltest"), "-T", "Q", "-s", h.Addr.String(), "-D", h.Name)
+			client := testenv.StartC(t, "dapltest", "-T", "Q", "-s", h.Addr.String(), "-D", h.Name)
 			require.NoError(t, requests.Expect(dat.ConnectionRequest).CR.Redirect(dat.Redirect{Qualifier: rig.Deaf}))
 			t.Log(client.Await(`DAT_CONNECTION_EVENT_(NON_)?PEER_REJECTED`)[0])
 		})

@@ -41,7 +41,7 @@ func TestFaultsOfAConnect(t *testing.T) {
 		requests := h.NewQueue(evd.Config{})
 		require.NoError(t, rig.Err(h.IA.Listen(dapltestQualifier, requests.EVD, ia.ListenOptions{})))
 		for event, to := range map[string]dat.Redirect{"PEER_REJECTED": {Qualifier: rig.Deaf}, "NON_PEER_REJECTED": {Path: dat.Path{QP: 7}}} {
-			client := testenv.Start(t, "stdbuf", "-oL", testenv.Tool(t, "dapltest"), "-T", "Q", "-s", h.Addr.String(), "-D", v.Kernel.Name)
+			client := testenv.StartC(t, "dapltest", "-T", "Q", "-s", h.Addr.String(), "-D", v.Kernel.Name)
 			require.NoError(t, requests.Expect(dat.ConnectionRequest).CR.Redirect(to))
 			assert.Equal(t, event, client.Await(`DAT_CONNECTION_EVENT_(\w+_REJECTED)`)[1])
 			client.Signal(syscall.SIGKILL)

@@ -5,6 +5,7 @@ import (
 	_ "embed" // for disconnectClock
 	"fmt"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/udapl/udapl/cmd/internal/bench/workload"
@@ -64,6 +65,12 @@ const (
 	connections, connectBatch = 60, 10
 )
 
+// onCProvider begins the command of a tool on C's provider. It keeps that loaded, since
+// unloading it can crash the tool. The libraries in first stand in for libdat2's calls.
+func onCProvider(first ...string) string {
+	return "env LD_PRELOAD=" + strings.Join(append(first, "libdat2.so.2", "libdaplofa.so.2"), ":") + " "
+}
+
 // setUpRate leaves out the teardown.
 var setUpRate = quantity{"connections/s", false, func(s workload.Sample) float64 {
 	return s[workload.Operations] / (s[workload.Seconds] - s[extraSeconds])
@@ -111,7 +118,7 @@ func (d guestDevice) dapltest(test, pattern string) (goTool, cTool program) {
 			figures: []figure{{pattern, divides(1)}},
 		}
 	}
-	return tool(guestOut+"/dapltest", " --json", `"operations_per_second":([\d.]+)`), tool("dapltest", "", pattern)
+	return tool(guestOut+"/dapltest", " --json", `"operations_per_second":([\d.]+)`), tool(onCProvider()+"dapltest", "", pattern)
 }
 
 // perftest reports its mean bandwidth in MiB/s. It polls.
@@ -139,8 +146,8 @@ func (d guestDevice) dtestcm() program {
 	command := fmt.Sprintf("dtestcm -P %s -w -p PORT -c %d -b %d", d.adapter, connections, connectBatch)
 	micros := func(label string) figure { return figure{label + `: *([\d.]+) usec`, times(1e-6)} }
 	return program{
-		server: command + " -s", ready: "Conn server waiting",
-		client:  fmt.Sprintf("env LD_PRELOAD=%s/%s %s -h %s", guestOut, disconnectClockFile, command, d.address),
+		server: onCProvider() + command + " -s", ready: "Conn server waiting",
+		client:  onCProvider(guestOut+"/"+disconnectClockFile) + command + " -h " + d.address,
 		figures: []figure{micros("EP create"), micros("Connections")}, extras: []figure{micros("Disconnect"), micros("EP free")},
 	}
 }

@@ -32,7 +32,7 @@ func guestProviderRows(d guestDevice, s section) (rows []row) {
 	for _, test := range dapltestsFor(transactions, transfers) {
 		ours := cDapltest("env DAT_OVERRIDE="+guestOut+"/"+providerConf+" ", "go-"+d.name, d.address, test)
 		rows = append(rows, s.newRow("guest/"+d.name+"/libdapl-"+test.name, "C's "+test.title+" on libdapl", test.quantity, fixed("libdapl", ours)).
-			against("c", atLeast(0.9), fixed("C's provider", cDapltest("", d.adapter, d.address, test))))
+			against("c", atLeast(0.9), fixed("C's provider", cDapltest(onCProvider(), d.adapter, d.address, test))))
 	}
 	return rows
 }

@@ -11,8 +11,8 @@ import (
 // The cases that say what C uDAPL does must hold for it too.
 func TestCUDAPLAgrees(t *testing.T) {
 	if !full {
-		t.Skip("it tests C's provider, which sometimes crashes; `.ci/run full` runs this")
+		t.Skip("it tests the cases rather than this library; `.ci/run full` runs this")
 	}
 	ourProvider(t)
-	runCases(t, "like-c", cProvider, testenv.RoCE)
+	runCases(t, "like-c", testenv.CProvider, testenv.RoCE)
 }

@@ -36,7 +36,7 @@ func runCases(t *testing.T, kind, library string, adapter testenv.Adapter) {
 				t.Skip(process.Output())
 			}
 			require.Zero(t, status)
-			if library != cProvider {
+			if library != testenv.CProvider {
 				assert.Empty(t, process.Output(), "the library prints nothing unasked")
 			}
 		})
@@ -75,7 +75,7 @@ func TestCausesGoToTheLog(t *testing.T) {
 		"a failed connection": {testenv.Soft.Name, "no_listener", "refused"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			e := end{testenv.Soft, writeConf(t, libdapl.Entry(entryName, library, c.parameter))}
+			e := end{Adapter: testenv.Soft, conf: writeConf(t, libdapl.Entry(entryName, library, c.parameter))}
 			process := e.start(t, "DAPL_DBG_TYPE=1", check, c.test)
 			require.Zero(t, process.Wait())
 			assert.Contains(t, process.Stderr(), c.cause)
@@ -97,7 +97,7 @@ func TestIPv6(t *testing.T) {
 	if _, err := os.Stat("/proc/net/if_inet6"); err != nil {
 		testenv.Missing(t, "the kernel has no IPv6")
 	}
-	e := end{testenv.Soft, writeConf(t, libdapl.Entry(entryName, library, "soft:::1"))}
+	e := end{Adapter: testenv.Soft, conf: writeConf(t, libdapl.Entry(entryName, library, "soft:::1"))}
 	require.Zero(t, e.start(t, filepath.Join(folder, "check"), "connection").Wait())
 }
 
@@ -110,7 +110,7 @@ func TestSetupCommand(t *testing.T) {
 	assert.Equal(t, 1, strings.Count(lines, `"roce:127.0.0.1"`), "one line for each embedded device")
 	assert.Contains(t, lines, "go-roce ")
 	conf := writeConf(t, strings.Replace(lines, "go-soft ", entryName+" ", 1))
-	require.Zero(t, end{testenv.Soft, conf}.start(t, filepath.Join(folder, "check"), "connection").Wait(), lines)
+	require.Zero(t, end{Adapter: testenv.Soft, conf: conf}.start(t, filepath.Join(folder, "check"), "connection").Wait(), lines)
 
 	t.Setenv("DAT_OVERRIDE", conf)
 	adapter, err := ia.Open(entryName, ia.Config{})

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 
@@ -22,9 +23,6 @@ import (
 // preparedVariable names a folder that holds what [prepare] builds. test/guest/test
 // sets it, and has that done on the host.
 const preparedVariable = "UDAPL_TEST_PREPARED"
-
-// cProvider is C uDAPL's own library.
-const cProvider = "libdaplofa.so.2"
 
 // holder is the library made from testdata/hold.c.
 const holder = "hold.so"
@@ -114,7 +112,8 @@ func ourProvider(t *testing.T) string {
 // An end is a C program's view of the machine: a dat.conf with one entry.
 type end struct {
 	testenv.Adapter
-	conf string
+	conf    string
+	preload []string
 }
 
 func newEnd(t *testing.T, library string, adapter testenv.Adapter) end {
@@ -124,7 +123,11 @@ func newEnd(t *testing.T, library string, adapter testenv.Adapter) end {
 	if adapter.Kernel() {
 		parameter = adapter.Interface + " 0"
 	}
-	return end{adapter, writeConf(t, libdapl.Entry(entryName, library, parameter))}
+	e := end{Adapter: adapter, conf: writeConf(t, libdapl.Entry(entryName, library, parameter))}
+	if library == testenv.CProvider {
+		e.preload = []string{testenv.KeepCProvider}
+	}
+	return e
 }
 
 // writeConf writes a file that any user can read.
@@ -141,7 +144,7 @@ func writeConf(t *testing.T, text string) string {
 // start runs a command, which may begin with variables. On an embedded device it has no root.
 func (e end) start(t *testing.T, command ...string) *testenv.Process {
 	t.Helper()
-	command = append([]string{"env", "-u", "DAPL_DBG_TYPE", "DAT_OVERRIDE=" + e.conf}, command...)
+	command = append([]string{"env", "-u", "DAPL_DBG_TYPE", "DAT_OVERRIDE=" + e.conf, "LD_PRELOAD=" + strings.Join(e.preload, ":")}, command...)
 	if !e.Kernel() && isRealRoot() {
 		command = append([]string{"setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"}, command...)
 	}

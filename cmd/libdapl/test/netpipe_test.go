@@ -56,7 +56,7 @@ func netPIPE(t *testing.T, library string, adapter testenv.Adapter, mode string)
 	command := append([]string{"env", "-C", scratch, filepath.Join(folder, "NPudapl"), "-i", "-n", "2", "-u", "300000"}, strings.Fields(mode)...)
 	newSide := func() end {
 		own := adapter.ForChild()
-		return end{own, writeConf(t, libdapl.Entry(adapterName, library, own.Name))}
+		return end{Adapter: own, conf: writeConf(t, libdapl.Entry(adapterName, library, own.Name))}
 	}
 	serverEnd := newSide()
 	server := serverEnd.start(t, command...)

@@ -72,7 +72,7 @@ func TestDebiansTools(t *testing.T) {
 	eachAdapter(t, func(t *testing.T, adapter testenv.Adapter) {
 		pairs := map[string][2]string{"alone": {ours, ours}}
 		if adapter.Kernel() {
-			pairs["to C"], pairs["from C"] = [2]string{cProvider, ours}, [2]string{ours, cProvider}
+			pairs["to C"], pairs["from C"] = [2]string{testenv.CProvider, ours}, [2]string{ours, testenv.CProvider}
 		}
 		for _, run := range toolRuns {
 			if slices.Contains(run.notOn, adapter.Label) || !full && !run.sample && adapter.Label != testenv.Soft.Label {
@@ -130,7 +130,8 @@ func (r toolRun) startClient(t *testing.T, server *testenv.Process, clientEnd en
 	require.NoError(t, err)
 	defer conf.Close()
 	require.NoError(t, syscall.Flock(int(conf.Fd()), syscall.LOCK_EX))
-	client := clientEnd.start(t, append([]string{"LD_PRELOAD=" + filepath.Join(folder, holder)}, command...)...)
+	clientEnd.preload = append([]string{filepath.Join(folder, holder)}, clientEnd.preload...)
+	client := clientEnd.start(t, command...)
 	server.Await(`waiting for connect(\[0\])? request`)
 	return client
 }

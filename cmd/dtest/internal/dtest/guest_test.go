@@ -79,9 +79,7 @@ func (p pairing) start(t *testing.T, program, cFlags, goFlags string) (goTool *t
 		testenv.SkipEagerCServer(t)
 	}
 	startC := func(role string) *testenv.Process {
-		// Line buffering shows how far C got, should it hang.
-		args := append([]string{"-oL", testenv.Tool(t, program)}, strings.Fields(role+" -P "+p.cSide.Name+" "+cFlags)...)
-		return testenv.Start(t, "stdbuf", args...)
+		return testenv.StartC(t, program, strings.Fields(role+" -P "+p.cSide.Name+" "+cFlags)...)
 	}
 	if p.goServes {
 		goTool = start(t, "-s -P %s --peer-adapter %s --json %s", p.goSide, p.cSide.Name, goFlags)

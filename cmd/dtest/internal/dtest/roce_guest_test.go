@@ -34,7 +34,7 @@ func passOverVeth(t *testing.T, v testenv.Veth, flags string, goServes bool) {
 		v.AtEmbedded(t, func() { goTool = spawn(t, role+" -P "+v.Embedded.Name+" "+flags) })
 	}
 	startC := func(role string) {
-		c = testenv.Start(t, "stdbuf", strings.Fields("-oL "+testenv.Tool(t, "dtest")+" "+role+" -P "+v.Kernel.Name+" "+flags)...)
+		c = testenv.StartC(t, "dtest", strings.Fields(role+" -P "+v.Kernel.Name+" "+flags)...)
 	}
 	if goServes {
 		startGo("-s --peer-adapter " + v.Kernel.Name)
