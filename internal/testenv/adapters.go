@@ -34,7 +34,7 @@ var loopback = netip.MustParseAddr("127.0.0.1")
 var (
 	Soft         = embeddedAt("soft", loopback)
 	SharedMemory = embeddedAt("shm", loopback)
-	EmbeddedRoCE = Adapter{Label: "roce", exclusive: true}.ForChild()
+	EmbeddedRoCE = exclusiveAt("roce", numberedLoopback(1))
 )
 
 // The kernel's devices in a guest that is alone, or is host 1.
@@ -55,6 +55,12 @@ func embeddedAt(kind string, addr netip.Addr) Adapter {
 	return Adapter{Label: kind, Name: kind + ":" + addr.String(), Addr: addr, Interface: "lo"}
 }
 
+func exclusiveAt(kind string, addr netip.Addr) Adapter {
+	a := embeddedAt(kind, addr)
+	a.exclusive = true
+	return a
+}
+
 // Kernel reports whether the kernel drives a.
 func (a Adapter) Kernel() bool { return a.Device != "" }
 
@@ -64,19 +70,19 @@ func (a Adapter) ForChild() Adapter {
 	if !a.exclusive {
 		return a
 	}
-	child := embeddedAt(a.Label, OwnLoopback())
-	child.exclusive = true
-	return child
+	return exclusiveAt(a.Label, OwnLoopback())
 }
 
 var loopbacksTaken atomic.Uint32
 
-// OwnLoopback returns a loopback address of Linux that no other test process uses,
-// since it ends in this one's identifier. It differs from the last 253 returned.
-func OwnLoopback() netip.Addr {
-	serial := 1 + loopbacksTaken.Add(1)%254
+// OwnLoopback returns a loopback address of Linux that no other test process uses. It
+// differs from [EmbeddedRoCE]'s, and from the last 252 returned.
+func OwnLoopback() netip.Addr { return numberedLoopback(byte(2 + loopbacksTaken.Add(1)%253)) }
+
+// numberedLoopback is this process's own, since it ends in its identifier.
+func numberedLoopback(n byte) netip.Addr {
 	pid := os.Getpid()
-	return netip.AddrFrom4([4]byte{127, byte(serial), byte(pid >> 8), byte(pid)})
+	return netip.AddrFrom4([4]byte{127, n, byte(pid >> 8), byte(pid)})
 }
 
 // Adapters returns the embedded devices or, with the build tag guest, [Soft] and
