@@ -4,6 +4,7 @@ package verbs
 
 import (
 	"os"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -46,6 +47,25 @@ func TestUnequalReadDepthsComeOutRight(t *testing.T) {
 	var none device.Event
 	agreeDepths(&none, &siw, asked)
 	assert.Zero(t, none, "the peer granted none")
+}
+
+func TestResetIsAFaultWhereTheDriverReportsIt(t *testing.T) {
+	for _, c := range []struct {
+		driver *driver
+		status error
+		want   []device.EventKind
+	}{
+		{&cxgb4, syscall.ECONNRESET, []device.EventKind{device.QPError, device.Disconnected, 0}},
+		{&cxgb4, nil, []device.EventKind{device.Disconnected, 0}},
+		{&irdma, syscall.ECONNRESET, []device.EventKind{device.Disconnected, 0}},
+	} {
+		a := &adapter{openPort: &openPort{Port: Port{Transport: device.IWARP}, driver: c.driver}, sources: &eventSources{wakes: -1}}
+		i := &id{adapter: a, qp: &qp{adapter: a}}
+		i.handle(device.Event{Kind: device.Disconnected, Err: c.status})
+		for _, want := range c.want {
+			assert.Equal(t, want, must(a.dequeue()).Kind, "%s: %v", c.driver.name, c.status)
+		}
+	}
 }
 
 func TestMLX5SendDepth(t *testing.T) {

@@ -22,10 +22,10 @@ const stageVariable = "HABIT_STAGE"
 // habits touch.
 var habitCases = map[*driver][]func(*testing.T, *rig){
 	&mlx5:   {deepestQueuesCanBeMade, inlineIsShrunk, regionOptionsAreTaken, windowsBind, cqClosesAfterRemoval},
-	&mlx4:   {windowsBind, inlineIsShrunk},
+	&mlx4:   {windowsBind, inlineIsShrunk, routeQueryDoesNotWait},
 	&irdma:  {emptyRequestsWork, inlineIsShrunk, acceptDoesNotWait, destroyDoesNotWait},
 	&bnxtRE: {inlineIsShrunk, cqTakesManyQueuePairs, noWindowsAreOffered},
-	&cxgb4:  {emptyRequestsWork, latePostsAreTaken, destroyDoesNotWait, noWindowsAreOffered},
+	&cxgb4:  {emptyRequestsWork, latePostsAreTaken, destroyDoesNotWait, silentPeerDelaysNoOtherDestroy, closingMayRefuseToStop, noWindowsAreOffered},
 	&qedr:   {stoppingDoesNotWaitForSRQ, destroyDoesNotWait},
 	&erdma:  {emptyRequestsWork, latePostsAreTaken, inlineIsShrunk},
 	&mana:   {bytesMove, solicitedWaitsEnd, nothingIsInlined, latePostsAreTaken, noWindowsAreOffered},
@@ -66,6 +66,21 @@ func TestDriverHabits(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The habits of iWARP's handshake cannot be laid over soft RoCE, so soft iWARP is said to have them.
+func TestDriverHabitsOfAnIWARPHandshake(t *testing.T) {
+	r := newRig(t, iwarpLink.addr)
+	habits := siw
+	habits.acceptBlocks, habits.requestLacksDepths = true, true
+	r.Device.(*adapter).driver = &habits
+
+	a, p := r.newEnd(nil), r.newEnd(nil)
+	request := r.connect(a, p)
+	assert.EqualValues(t, r.Attr().MaxReadsIn, request.ReadsIn)
+	assert.EqualValues(t, r.Attr().MaxReadsOut, request.ReadsOut)
+	assert.Equal(t, "welcome", string(a.established.PrivateData))
+	r.succeed(a, device.SendWR{Opcode: device.OpRead, RemoteAddr: r.mr.Addr(), RKey: r.mr.RKey()}, r.sge(100, 8))
 }
 
 // stage puts a file where the library looks for it, and returns how to take it away.
@@ -172,6 +187,49 @@ func destroyDoesNotWait(t *testing.T, r *rig) {
 	r.listen()
 	resume()
 	awaitFiles(t, files)
+}
+
+func silentPeerDelaysNoOtherDestroy(t *testing.T, r *rig) {
+	c := r.newCQ()
+	var stuck []*end
+	for range maxPeerWorkers {
+		a, p := &end{QP: must(r.pd.CreateQP(qpConfig(c, 1)))}, &end{QP: must(r.pd.CreateQP(qpConfig(c, 1)))}
+		r.connect(a, p)
+		stuck = append(stuck, a, p)
+	}
+	defer stage(t, "stall")()
+	for _, e := range stuck {
+		require.NoError(t, e.Destroy())
+	}
+
+	files := openFiles()
+	own := must(r.CreateCQ(device.CQConfig{}))
+	require.NoError(t, must(r.pd.CreateQP(qpConfig(own, 1))).Destroy())
+	require.NoError(t, own.Destroy())
+	awaitFiles(t, files)
+}
+
+func closingMayRefuseToStop(t *testing.T, r *rig) {
+	a, _ := r.pair()
+	defer stage(t, "closing")()
+	assert.NoError(t, a.SetError())
+}
+
+func routeQueryDoesNotWait(t *testing.T, r *rig) {
+	// This passes for the daemon's file, but librdmacm does not read it.
+	const daemon = "/run/ibacm.test"
+	require.NoError(t, os.WriteFile(daemon, nil, 0o600))
+	defer os.Remove(daemon)
+	other := newRig(t, roceLink.addr)
+	defer other.close()
+
+	i := other.newID()
+	require.NoError(t, i.ResolveAddr(r.listen(), patience))
+	other.await(device.AddrResolved)
+	resume := stage(t, "stall")
+	require.NoError(t, i.ResolveRoute(device.Path{}, 0, patience))
+	resume()
+	other.await(device.RouteResolved)
 }
 
 func cqTakesManyQueuePairs(_ *testing.T, r *rig) {

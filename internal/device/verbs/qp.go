@@ -51,6 +51,7 @@ type qp struct {
 	// mu orders changes of state. Until stopped is set, it also keeps raw alive.
 	mu      sync.Mutex
 	stopped bool
+	peer    netip.Addr // final once stopped is set
 }
 
 func (p *pd) CreateQP(config device.QPConfig) (device.QP, error) {
@@ -170,12 +171,13 @@ var connectStates = map[device.Transport][]qpState{
 
 // connect points the queue pair at the peer of a CM identifier, on this side's
 // terms. The CM would apply the peer's retry counts.
-func (q *qp) connect(id *C.struct_rdma_cm_id, terms device.ConnParam) error {
+func (q *qp) connect(id *C.struct_rdma_cm_id, peer netip.Addr, terms device.ConnParam) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.stopped {
 		return fmt.Errorf("the queue pair was stopped: %w", syscall.ECONNABORTED)
 	}
+	q.peer = peer
 	for _, state := range connectStates[q.adapter.Transport] {
 		attr := C.struct_ibv_qp_attr{qp_state: state.number}
 		var mask C.int
@@ -316,7 +318,8 @@ func (q *qp) release() error {
 	if !a.driver.destroyBlocks {
 		return q.releaseParts(checkFreed("ibv_destroy_qp", C.ibv_destroy_qp(q.raw)))
 	}
-	a.workers.submit(netip.AddrPort{}, func() {
+	// No connect has port 0, so none waits behind these.
+	a.workers.submit(netip.AddrPortFrom(q.peer, 0), func() {
 		a.report(q.releaseParts(checkFreed("ibv_destroy_qp", C.ibv_destroy_qp_blocking(q.raw))))
 	})
 	return nil

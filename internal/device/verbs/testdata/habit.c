@@ -6,7 +6,8 @@
  * It hides soft RoCE's own habits, for which the program then no longer allows.
  *
  * HABIT_STAGE may name a folder. While a file "stall" is there, the slow calls do not
- * return, and while "removed" is, a CQ is destroyed as after the device's removal.
+ * return. While "removed" is, a CQ is destroyed as after the device's removal, and while
+ * "closing" is, a queue pair refuses to be stopped.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -57,7 +58,7 @@ static const struct habits {
 #define WRAPPED(X) \
 	X(ibv_open_device) X(ibv_query_device) X(ibv_query_port) X(ibv_create_qp) X(ibv_modify_qp) X(ibv_query_qp) \
 	X(ibv_destroy_qp) X(ibv_resize_cq) X(ibv_destroy_cq) X(ibv_get_async_event) X(ibv_ack_async_event) \
-	X(ibv_reg_mr) X(ibv_reg_mr_iova2) X(rdma_accept)
+	X(ibv_reg_mr) X(ibv_reg_mr_iova2) X(rdma_accept) X(rdma_resolve_route)
 #define DECLARE(name) static __typeof__(name) *real_##name;
 WRAPPED(DECLARE)
 static struct ibv_context_ops rxe;
@@ -298,6 +299,8 @@ static struct ibv_qp *wrap_ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_a
 
 static int wrap_ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_ERR && staged("closing"))
+		return EINVAL;
 	/* Soft RoCE takes 7 retries to mean for ever. */
 	if (attr->retry_cnt == 7)
 		attr->retry_cnt = 6;
@@ -309,9 +312,17 @@ static int wrap_ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int ma
 	return real_ibv_query_qp(qp, attr, mask, init);
 }
 
+static bool has_peer(struct ibv_qp *qp)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	return !real_ibv_query_qp(qp, &attr, IBV_QP_DEST_QPN, &init) && attr.dest_qp_num;
+}
+
 static int wrap_ibv_destroy_qp(struct ibv_qp *qp)
 {
-	if (ours(qp->context) && habits->slow_destroy)
+	if (ours(qp->context) && habits->slow_destroy && has_peer(qp))
 		wait_for_peer();
 	return real_ibv_destroy_qp(qp);
 }
@@ -332,6 +343,14 @@ static int wrap_rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *param
 	if (habits->slow_accept)
 		wait_for_peer();
 	return real_rdma_accept(id, param);
+}
+
+/* Under any driver, this may wait for the ibacm daemon. */
+static int wrap_rdma_resolve_route(struct rdma_cm_id *id, int milliseconds)
+{
+	if (staged("stall"))
+		wait_for_peer();
+	return real_rdma_resolve_route(id, milliseconds);
 }
 
 void *dlsym(void *library, const char *name)
