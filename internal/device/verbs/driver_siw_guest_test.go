@@ -130,13 +130,18 @@ func TestAcceptorPausesUnlessNotified(t *testing.T) {
 		require.NoError(t, p.id.Accept(p.QP, terms("", 1, 1)))
 		if notify {
 			require.NoError(t, p.id.Notify())
+			// The pause may have begun by now. Either way, none is left.
+			first := &p.QP.(*qp).hooks.(*siwQP).first
+			first.mu.Lock()
+			assert.True(t, first.notified)
+			assert.Nil(t, first.held)
+			first.mu.Unlock()
 		}
 		for range 2 {
 			if r.await(device.Established).ID == p.id && !notify {
 				assert.GreaterOrEqual(t, time.Since(start), device.FirstFramePause)
 			}
 		}
-		assert.Equal(t, notify, p.QP.(*qp).hooks.(*siwQP).first.timer == nil)
 	}
 }
 

@@ -259,6 +259,13 @@ func FuzzTableLine(f *testing.F) {
 	})
 }
 
+func TestNoPauseOnceThePeerHasSpoken(t *testing.T) {
+	q, _ := newFakeSIWQP()
+	q.notified()
+	q.raise(device.Event{Kind: device.Established, ID: &id{accepted: true}})
+	assert.Equal(t, device.Established, must(q.adapter.dequeue()).Kind)
+}
+
 func TestDisconnectWaitsForAnEarlierPause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		paused, _ := newFakeSIWQP()
