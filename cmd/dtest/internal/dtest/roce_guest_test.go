@@ -4,7 +4,6 @@ package dtest
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -16,7 +15,10 @@ import (
 )
 
 func TestEmbeddedRoCEAgainstC(t *testing.T) {
-	sample, all := []string{"-b 65536 -B 10"}, []string{"-b 65536 -B 100", "-p -b 1 -B 10", "-w -u -b 65536 -B 13", "-D -a -b 5000 -B 30"}
+	// With -D, C reads a write as soon as it sees the last byte. The kernel may copy a small
+	// packet of 32 bytes or more backwards, so those sizes are left to -W.
+	sample := []string{"-b 65536 -B 10"}
+	all := []string{"-b 65536 -B 100", "-p -b 1 -B 10", "-w -u -b 65536 -B 13", "-D -i 8 -b 24 -B 30", "-W -a -b 5000 -B 10"}
 	testenv.EachVeth(t, func(t *testing.T, v testenv.Veth) {
 		for _, flags := range testenv.SampleOrAll(sample, all) {
 			for _, goServes := range []bool{true, false} {
@@ -50,9 +52,5 @@ func passOverVeth(t *testing.T, v testenv.Veth, flags string, goServes bool) {
 	assert.Contains(t, goTool.Stdout(), "PASSED")
 	require.Zero(t, c.Wait())
 	assert.Contains(t, c.Stdout(), "DAPL Test Complete. PASSED")
-	assert.NotRegexp(t, "(?i)err|unexpected", firstByteLate.ReplaceAllString(c.Output(), ""))
+	assert.NotRegexp(t, "(?i)err|unexpected", c.Output())
 }
-
-// C's server looks at a write's first byte as soon as it sees the last, and the kernel may
-// copy backwards. It then echoes the write, and our client checks every byte of that.
-var firstByteLate = regexp.MustCompile(`ERR: message len is \d+, location 0\..*`)
