@@ -137,6 +137,24 @@ func TestALostRejectionIsRepeated(t *testing.T) {
 	})
 }
 
+func TestARejectionIsRememberedWhileAnMRAKeepsItsPeerAsking(t *testing.T) {
+	simulate(t, func(n *network, a, b *host) {
+		requests := b.listen(Endpoint{}, 2)
+		active := a.connect(b, Address{}, 10)
+		passive := <-requests
+		n.run(time.Second)
+		require.NotEmpty(n.t, n.all(mra))
+
+		n.lose(func(d datagram) bool { return d.kind == rej })
+		require.NoError(n.t, passive.Reject(device.RejectConsumer, nil, nil))
+		n.run(serviceTimeout.Duration() + answerLimit - 2*responseTimeout.Duration())
+		require.Empty(n.t, requests, "the request came twice")
+		n.lose(func(datagram) bool { return false })
+		n.run(answerLimit)
+		n.expect(active, device.Rejected)
+	})
+}
+
 func TestCancel(t *testing.T) {
 	for _, heard := range []bool{true, false} {
 		simulate(t, func(n *network, a, b *host) {

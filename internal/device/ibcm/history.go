@@ -9,6 +9,10 @@ import (
 // maxHistory bounds what a flood of requests can leave behind.
 const maxHistory = 4096
 
+// historyLife outlasts a peer's asking. An MRA lets that go on for the service timeout and
+// a full set of retries; the second set allows for datagrams in flight and slower peers.
+var historyLife = serviceTimeout.Duration() + 2*answerLimit
+
 // history remembers the latest requests that are over. Otherwise a late copy of a REQ,
 // or one that is sent again because its REJ was lost, would pass for a new request.
 type history struct {
@@ -44,7 +48,7 @@ func (h *history) add(key requestKey, sent rejection) {
 	if h.outcomes == nil {
 		h.outcomes = map[requestKey]outcome{}
 	}
-	h.outcomes[key] = outcome{sent, now.Add(answerLimit)}
+	h.outcomes[key] = outcome{sent, now.Add(historyLife)}
 	h.order = append(h.order, key)
 }
 
