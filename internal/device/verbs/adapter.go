@@ -18,7 +18,7 @@ import (
 // adapter implements [device.Device].
 //
 // Locks are taken in this order: waiting, reading, id.mu, qp.mu, and then any one of mu,
-// sizing and the workers' lock. A driver's hooks take theirs after id.mu.
+// sizing and the workers' locks. A driver's hooks take theirs after id.mu.
 type adapter struct {
 	*openPort
 	refs
@@ -27,8 +27,9 @@ type adapter struct {
 	source  ifaceAddr // Attr.Addr, with its interface and prefix
 	channel *C.struct_rdma_event_channel
 	sources *eventSources
-	workers workers
 	hooks   adapterHooks // nil unless the driver has any
+	// Destroys have workers of their own, so that dead connections hold up no new one.
+	connectors, destroyers workers
 	// routesBlock is set where resolving a route may wait for the ibacm daemon.
 	routesBlock bool
 	// lastWQESeen and lastWQEMissed tell whether the driver raises that event at all.

@@ -53,7 +53,7 @@ func (i *id) Accept(pair device.QP, param device.ConnParam) error {
 	if err := i.attach(pair.(*qp), param, i.adapter.attr.MaxAcceptData); err != nil {
 		return err
 	}
-	if err := i.qp.connect(i.raw, i.remote.Addr(), i.terms); err != nil {
+	if err := i.qp.connect(i.raw, i.terms); err != nil {
 		return err
 	}
 	i.accepted = true
@@ -95,6 +95,7 @@ func (i *id) attach(q *qp, param device.ConnParam, maxData int) error {
 	}
 	param.PrivateData = bytes.Clone(param.PrivateData)
 	i.qp, i.terms = q, param
+	q.setPeer(i.remote.Addr())
 	return nil
 }
 
@@ -140,7 +141,7 @@ func withConnParam(q *qp, terms device.ConnParam, call func(*C.struct_rdma_conn_
 func (i *id) establish(response device.Event) device.Event {
 	i.terms.ReadsIn = uint8(min(int(response.ReadsIn), i.adapter.attr.MaxReadsIn))
 	i.terms.ReadsOut = min(response.ReadsOut, i.terms.ReadsOut)
-	err := i.qp.connect(i.raw, i.remote.Addr(), i.terms)
+	err := i.qp.connect(i.raw, i.terms)
 	if err == nil {
 		err = check("rdma_establish", C.rdma_establish(i.raw))
 	}

@@ -26,7 +26,7 @@ var habitCases = map[*driver][]func(*testing.T, *rig){
 	&irdma:  {emptyRequestsWork, inlineIsShrunk, acceptDoesNotWait, destroyDoesNotWait},
 	&bnxtRE: {inlineIsShrunk, cqTakesManyQueuePairs, noWindowsAreOffered},
 	&cxgb4:  {emptyRequestsWork, latePostsAreTaken, destroyDoesNotWait, silentPeerDelaysNoOtherDestroy, closingMayRefuseToStop, noWindowsAreOffered},
-	&qedr:   {stoppingDoesNotWaitForSRQ, destroyDoesNotWait},
+	&qedr:   {stoppingDoesNotWaitForSRQ, destroyDoesNotWait, destroysShareNoWorkerWithConnects},
 	&erdma:  {emptyRequestsWork, latePostsAreTaken, inlineIsShrunk},
 	&mana:   {bytesMove, solicitedWaitsEnd, nothingIsInlined, latePostsAreTaken, noWindowsAreOffered},
 	&efa:    nil,
@@ -80,6 +80,9 @@ func TestDriverHabitsOfAnIWARPHandshake(t *testing.T) {
 	assert.EqualValues(t, r.Attr().MaxReadsIn, request.ReadsIn)
 	assert.EqualValues(t, r.Attr().MaxReadsOut, request.ReadsOut)
 	assert.Equal(t, "welcome", string(a.established.PrivateData))
+	for _, e := range []*end{a, p} {
+		assert.Equal(t, iwarpLink.addr, e.QP.(*qp).peer, "a slow destroy takes its turn by peer")
+	}
 	r.succeed(a, device.SendWR{Opcode: device.OpRead, RemoteAddr: r.mr.Addr(), RKey: r.mr.RKey()}, r.sge(100, 8))
 }
 
@@ -201,7 +204,20 @@ func silentPeerDelaysNoOtherDestroy(t *testing.T, r *rig) {
 	for _, e := range stuck {
 		require.NoError(t, e.Destroy())
 	}
+	awaitOneDestroy(t, r)
+}
 
+func destroysShareNoWorkerWithConnects(t *testing.T, r *rig) {
+	release := make(chan struct{})
+	defer close(release)
+	for n := range maxWorkers {
+		r.Device.(*adapter).connectors.submit(peerNumber(n), func() { <-release })
+	}
+	awaitOneDestroy(t, r)
+}
+
+// awaitOneDestroy destroys a new queue pair, and waits until that has let go of its CQ's descriptors.
+func awaitOneDestroy(t *testing.T, r *rig) {
 	files := openFiles()
 	own := must(r.CreateCQ(device.CQConfig{}))
 	require.NoError(t, must(r.pd.CreateQP(qpConfig(own, 1))).Destroy())

@@ -157,7 +157,7 @@ func (i *id) resolveRoute(tos uint8, timeout time.Duration) error {
 func (i *id) inBackground(call func() error) {
 	i.hold()
 	a := i.adapter
-	i.job = a.workers.submit(i.remote, func() {
+	i.job = a.connectors.submit(i.remote, func() {
 		if err := call(); err != nil {
 			i.handle(device.Event{Kind: device.CallFailed, Err: err})
 			a.sources.wake()
@@ -207,7 +207,7 @@ func (i *id) Destroy() error {
 	i.destroyed = true
 	i.endSearch()
 	mayBlock := i.endNotify()
-	cancelled := i.adapter.workers.cancel(i.job)
+	cancelled := i.adapter.connectors.cancel(i.job)
 	i.mu.Unlock()
 
 	if cancelled {
@@ -215,7 +215,7 @@ func (i *id) Destroy() error {
 		i.drop() // The job's reference, which is not the last.
 	}
 	if mayBlock {
-		i.adapter.workers.submit(i.remote, func() { i.adapter.report(i.release()) })
+		i.adapter.destroyers.submit(i.remote, func() { i.adapter.report(i.release()) })
 		return nil
 	}
 	return i.release()

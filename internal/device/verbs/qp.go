@@ -169,15 +169,23 @@ var connectStates = map[device.Transport][]qpState{
 	device.IWARP:      {stateRTR},
 }
 
+// setPeer records whom destroying the queue pair may wait for.
+func (q *qp) setPeer(peer netip.Addr) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.stopped {
+		q.peer = peer
+	}
+}
+
 // connect points the queue pair at the peer of a CM identifier, on this side's
 // terms. The CM would apply the peer's retry counts.
-func (q *qp) connect(id *C.struct_rdma_cm_id, peer netip.Addr, terms device.ConnParam) error {
+func (q *qp) connect(id *C.struct_rdma_cm_id, terms device.ConnParam) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.stopped {
 		return fmt.Errorf("the queue pair was stopped: %w", syscall.ECONNABORTED)
 	}
-	q.peer = peer
 	for _, state := range connectStates[q.adapter.Transport] {
 		attr := C.struct_ibv_qp_attr{qp_state: state.number}
 		var mask C.int
@@ -318,8 +326,8 @@ func (q *qp) release() error {
 	if !a.driver.destroyBlocks {
 		return q.releaseParts(checkFreed("ibv_destroy_qp", C.ibv_destroy_qp(q.raw)))
 	}
-	// No connect has port 0, so none waits behind these.
-	a.workers.submit(netip.AddrPortFrom(q.peer, 0), func() {
+	// A host falls silent on all its ports at once.
+	a.destroyers.submit(netip.AddrPortFrom(q.peer, 0), func() {
 		a.report(q.releaseParts(checkFreed("ibv_destroy_qp", C.ibv_destroy_qp_blocking(q.raw))))
 	})
 	return nil

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// maxWorkers bounds the threads that one adapter can have blocked in the kernel.
+	// maxWorkers bounds the threads that one set of workers can have blocked in the kernel.
 	maxWorkers = 512
 	// maxPeerWorkers is one peer's share, so that a silent one holds up no other.
 	maxPeerWorkers = 8
