@@ -380,6 +380,10 @@ func TestRNRTimerIsChecked(t *testing.T) {
 		})
 	}
 	onRig(t, func(t *testing.T, r *rig) {
+		r.establish(ep.ConnectOptions{Transport: dat.TransportOptions{RNRRetries: 3}})
+		assert.Equal(t, device.MaxRNRDelay, device.RNRDelay(r.id().Record().Param.RNRTimer), "few tries are not spent at once")
+	})
+	onRig(t, func(t *testing.T, r *rig) {
 		for _, timer := range []time.Duration{-1, time.Second} {
 			require.ErrorIs(t, r.ep.Connect(peer.Addr(), 7, options(timer)), dat.ErrInvalidParameter)
 		}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"path/filepath"
 	"syscall"
 
 	"github.com/udapl/udapl/internal/device"
@@ -131,7 +132,7 @@ func (p *openPort) describe() device.Attr {
 	if p.driver.maxSendDepth != nil {
 		attr.MaxQPDepth = min(attr.MaxQPDepth, p.driver.maxSendDepth(1))
 	}
-	attr.NUMANode, attr.HasNUMANode = numaNode(p.Device)
+	attr.NUMANode, attr.HasNUMANode = numaNode(filepath.Join(devicesFolder, p.Device))
 	if p.Transport == device.IWARP {
 		attr.MaxConnectData, attr.MaxAcceptData, attr.MaxRejectData = maxIWARPData, maxIWARPData, maxIWARPData
 	}

@@ -170,17 +170,31 @@ func TestAttributesNameTheDriver(t *testing.T) {
 		assert.Equal(t, l.driver, attr.Driver)
 		assert.Regexp(t, `^\d+\.\d+$`, attr.Library)
 		assert.Contains(t, attr.Habits, "close-cm-context")
+		assert.Regexp(t, `^\d+\.\d+\.\d+$`, attr.Firmware)
 		assert.False(t, attr.HasNUMANode)
-
-		last := must(r.CreateCQ(device.CQConfig{Vector: attr.Vectors - 1}))
-		r.later(last.Destroy)
-		r.later(must(r.pd.CreateQP(qpConfig(last, 1))).Destroy)
-		_, err := r.CreateCQ(device.CQConfig{Vector: attr.Vectors})
-		require.ErrorIs(t, err, syscall.EINVAL)
 		for _, option := range []device.Access{device.AccessOnDemand, device.AccessRelaxedOrdering} {
-			_, err = r.pd.Register(r.buf, option)
+			_, err := r.pd.Register(r.buf, option)
 			require.ErrorIs(t, err, errors.ErrUnsupported)
 		}
+	})
+}
+
+func TestCompletionVectorReachesTheKernel(t *testing.T) {
+	onBothLinks(t, func(t *testing.T, l link) {
+		r := newRig(t, l.addr)
+		vectors := r.Attr().Vectors
+		last := must(r.CreateCQ(device.CQConfig{Vector: vectors - 1}))
+		r.later(last.Destroy)
+		r.later(must(r.pd.CreateQP(qpConfig(last, 1))).Destroy)
+		_, err := r.CreateCQ(device.CQConfig{Vector: vectors})
+		require.ErrorIs(t, err, syscall.EINVAL)
+
+		// The kernel shows a CQ's vector nowhere, but refuses one that the device lacks.
+		r.Device.(*adapter).attr.Vectors++
+		beyond := must(r.CreateCQ(device.CQConfig{Vector: vectors}))
+		r.later(beyond.Destroy)
+		_, err = r.pd.CreateQP(qpConfig(beyond, 1))
+		require.ErrorContains(t, err, "ibv_create_cq")
 	})
 }
 

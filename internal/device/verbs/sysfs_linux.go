@@ -9,6 +9,9 @@ import (
 	"github.com/udapl/udapl/internal/device"
 )
 
+// devicesFolder has a folder for each RDMA device.
+const devicesFolder = "/sys/class/infiniband"
+
 // kernelPort is a port as sysfs shows it, whether or not it can be used.
 type kernelPort struct {
 	device    string
@@ -24,7 +27,7 @@ func kernelPorts() []kernelPort {
 		verbsNames[readLine(folder, "ibdev")] = filepath.Base(folder)
 	}
 	var ports []kernelPort
-	for _, folder := range glob("/sys/class/infiniband/*/ports/*") {
+	for _, folder := range glob(devicesFolder + "/*/ports/*") {
 		root := filepath.Dir(filepath.Dir(folder))
 		port := kernelPort{device: filepath.Base(root), transport: device.InfiniBand}
 		port.number, _ = strconv.Atoi(filepath.Base(folder))
@@ -60,9 +63,9 @@ func kernelName(verbsName string) string {
 	return readLine(filepath.Join("/sys/class/infiniband_verbs", verbsName), "ibdev")
 }
 
-// numaNode returns the node that a device is attached to, if the kernel knows one.
-func numaNode(name string) (int, bool) {
-	node, err := strconv.Atoi(readLine(filepath.Join("/sys/class/infiniband", name), "device/numa_node"))
+// numaNode returns the node that the device with this folder is attached to, if the kernel knows one.
+func numaNode(folder string) (int, bool) {
+	node, err := strconv.Atoi(readLine(folder, "device/numa_node"))
 	return max(node, 0), err == nil && node >= 0
 }
 
