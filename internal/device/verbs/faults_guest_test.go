@@ -53,6 +53,28 @@ func TestTakenPortIsNamed(t *testing.T) {
 	})
 }
 
+// With two heaps, every second thread shares the first thread's, as some do in any large process.
+func TestNewDevicesHideNoOtherOnAnyThread(t *testing.T) {
+	if rerunInChild(t, "MALLOC_ARENA_MAX=2") {
+		return
+	}
+	for round := range 6 {
+		t.Run(fmt.Sprint(round), func(t *testing.T) {
+			runtime.LockOSThread() // The thread ends with the round.
+			addLink(t, "rxe")
+			for _, l := range []link{roceLink, iwarpLink} {
+				_, err := Probe(l.addr)
+				assert.NoError(t, err)
+			}
+			list := must(listDevices())
+			defer list.free()
+			for _, dev := range list.devices {
+				assert.InDelta(t, uint64(handleOf(list.devices[0])), uint64(handleOf(dev)), 1<<30)
+			}
+		})
+	}
+}
+
 func TestRenamedDeviceOpens(t *testing.T) {
 	onBothLinks(t, func(t *testing.T, l link) {
 		addr := addLink(t, l.driver)

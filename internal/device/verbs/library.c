@@ -3,6 +3,8 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "library.h"
 
@@ -58,6 +60,16 @@ const char *udapl_verbs_file(void)
 const char *udapl_driver_file(struct ibv_context *context)
 {
 	return file_of(context->ops.poll_cq);
+}
+
+_Bool udapl_on_first_heap(void)
+{
+	/* A small block could come from the thread's cache, and so from any heap. */
+	void *block = malloc(4096);
+	_Bool first = (uintptr_t)block < (uintptr_t)sbrk(0);
+
+	free(block);
+	return first;
 }
 
 _Bool udapl_pages_on_demand(struct ibv_context *context)

@@ -101,7 +101,7 @@ func listDevices() (deviceList, error) {
 	}
 	var list deviceList
 	var count C.int
-	offMainThread(func() { list.raw = C.ibv_get_device_list(&count) })
+	offFirstHeap(threadsToTry, func() { list.raw = C.ibv_get_device_list(&count) })
 	if list.raw != nil {
 		list.devices = unsafe.Slice(list.raw, count)
 	}
@@ -128,18 +128,22 @@ func deviceName(dev *C.struct_ibv_device) string {
 	return cmp.Or(kernelName(C.GoString(&dev.dev_name[0])), C.GoString(&dev.name[0]))
 }
 
-// offMainThread runs f on any thread but the first, whose C heap lies far from
-// the others. librdmacm 44 sorts devices by the difference of their addresses,
-// cut to 32 bits, and loses track of a device if that overflows.
-func offMainThread(f func()) {
+// threadsToTry bounds offFirstHeap's search, since a process may have no other heap.
+const threadsToTry = 16
+
+// offFirstHeap runs f on a thread that does not allocate from the first C heap, which lies
+// far from the others. Before release 52, librdmacm sorts devices by the difference of their
+// addresses, cut to 32 bits, and loses a device for good if that overflows. The first thread
+// has that heap, and others share it once there are more threads than heaps.
+func offFirstHeap(tries int, f func()) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if unix.Gettid() != unix.Getpid() {
+	if tries == 1 || !C.udapl_on_first_heap() {
 		f()
 		return
 	}
 	var other sync.WaitGroup
-	other.Go(f)
+	other.Go(func() { offFirstHeap(tries-1, f) })
 	other.Wait()
 }
 

@@ -106,6 +106,9 @@ static inline int ibv_destroy_qp_blocking(struct ibv_qp *qp)
 const char *udapl_verbs_file(void);
 const char *udapl_driver_file(struct ibv_context *context);
 
+/* Reports whether malloc serves the calling thread from the heap that brk extends. */
+_Bool udapl_on_first_heap(void);
+
 enum { LOADED, LOADED_BEFORE, NO_LIBRARY, NO_SYMBOL };
 
 /*
