@@ -42,12 +42,16 @@ func startC(t *testing.T, line string) *testenv.Process {
 }
 
 // cleanOutput waits for C's tool, and reads its output, since its status is zero
-// after most failures.
-func cleanOutput(t *testing.T, p *testenv.Process) string {
+// after most failures. It lets the excused complaints pass.
+func cleanOutput(t *testing.T, p *testenv.Process, excused ...string) string {
 	t.Helper()
 	assert.Zero(t, p.Wait())
-	assert.NotRegexp(t, complaint, p.Output())
-	return p.Output()
+	output := p.Output()
+	for _, text := range excused {
+		output = strings.ReplaceAll(output, text, "")
+	}
+	assert.NotRegexp(t, complaint, output)
+	return output
 }
 
 const complaint = `(?i)error|mismatch|fail|warning|bad |cannot [^c]`

@@ -19,6 +19,10 @@ func vethTests() []string {
 	return testenv.SampleOrAll([]string{sample}, append([]string{sample}, interopTests...))
 }
 
+// C's provider waits 240 ms for a disconnect's reply, less than the CM takes to repeat a lost
+// message. It then leaks the connection's service point, and says this when it exits.
+const leakedServicePoint = "dat_ia_close (graceful) error: DAT_INVALID_STATE DAT_INVALID_STATE_IA_IN_USE"
+
 func TestEmbeddedRoCEAgainstC(t *testing.T) {
 	testenv.EachVeth(t, func(t *testing.T, v testenv.Veth) {
 		t.Run("C server", func(t *testing.T) {
@@ -27,7 +31,11 @@ func TestEmbeddedRoCEAgainstC(t *testing.T) {
 			for _, test := range append(vethTests(), "-T Q @") {
 				v.AtEmbedded(t, func() { pass(t, strings.Replace(test, "@", to, 1)) })
 			}
-			assert.Contains(t, cleanOutput(t, c), "Transaction Test Finished")
+			var excused []string
+			if v.LosesPackets {
+				excused = append(excused, leakedServicePoint)
+			}
+			assert.Contains(t, cleanOutput(t, c, excused...), "Transaction Test Finished")
 		})
 		t.Run("C client", func(t *testing.T) {
 			var s goServer

@@ -16,7 +16,10 @@ import (
 // Veth is a cable from the kernel's soft RoCE to the embedded RoCE device. The kernel
 // holds RoCE's UDP port throughout the first network namespace, so the embedded end
 // is in another.
-type Veth struct{ Kernel, Embedded Adapter }
+type Veth struct {
+	Kernel, Embedded Adapter
+	LosesPackets     bool // Set by [EachVeth].
+}
 
 const vethNamespace = "roce"
 
@@ -102,6 +105,7 @@ func EachVeth(t *testing.T, test func(*testing.T, Veth)) {
 			v := NewVeth(t, c.mtu)
 			if c.netem != "" {
 				v.Impair(t, c.netem)
+				v.LosesPackets = true
 			}
 			test(t, v)
 		})
