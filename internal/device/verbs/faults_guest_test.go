@@ -64,7 +64,7 @@ func TestNewDevicesHideNoOtherOnAnyThread(t *testing.T) {
 			addLink(t, "rxe")
 			for _, l := range []link{roceLink, iwarpLink} {
 				_, err := Probe(l.addr)
-				assert.NoError(t, err)
+				require.NoError(t, err)
 			}
 			list := must(listDevices())
 			defer list.free()
