@@ -32,6 +32,15 @@ var notOnIWARP = []string{testenv.IWARP.Label}
 
 const small = "-b 4096 -B 10"
 
+// transactions begins the flags of a dapltest run that lasts over a millisecond. A shorter
+// one prints no figures, and so looks like one that failed.
+func transactions() string {
+	if testenv.InGuest {
+		return "T -i 20"
+	}
+	return "T -i 2000"
+}
+
 var toolRuns = []toolRun{
 	{tool: "dtest", flags: small, sample: true},
 	{tool: "dtest", flags: small + " -p"},
@@ -47,9 +56,9 @@ var toolRuns = []toolRun{
 	{tool: "dtestsrq", flags: "-c 1", notOn: notOnIWARP},
 	{tool: "dtestsrq", flags: "-c 1 -S 0", sample: true},
 	{tool: "dtestx", flags: "-v", notOn: notOnIWARP},
-	{tool: "dapltest", flags: "T -i 20 client SR 256 server SR 256"},
-	{tool: "dapltest", flags: "T -i 20 -r client SR 256 server SR 256"},
-	{tool: "dapltest", flags: "T -i 20 -V -t 2 -w 4 client RW 4096 2 server RW 2048 4 server RR 1024 1 client RR 2048 1 " +
+	{tool: "dapltest", flags: transactions() + " client SR 256 server SR 256"},
+	{tool: "dapltest", flags: transactions() + " -r client SR 256 server SR 256"},
+	{tool: "dapltest", flags: transactions() + " -V -t 2 -w 4 client RW 4096 2 server RW 2048 4 server RR 1024 1 client RR 2048 1 " +
 		"client SR 1024 4 server SR 4096 2 client SR 1024 3 -f server SR 2048 2 -f", sample: true},
 	{tool: "dapltest", flags: "P -i 100 -m b RW 4096 1"},
 	{tool: "dapltest", flags: "P -i 100 -m p RR 4096 1"},
@@ -123,16 +132,22 @@ func (r toolRun) startClient(t *testing.T, server *testenv.Process, clientEnd en
 	}
 	awaitListener(t, server, sideChannel)
 	if r.tool == "dtestcm" {
-		return clientEnd.start(t, command...)
+		// Its server takes the first events for ESTABLISHED unseen, but connections' events have no order between them.
+		return startHeld(t, clientEnd, command, "dat_ep_disconnect", func() { server.Await("CONNECTED on Server") })
 	}
-	// These servers send their address before they listen, so the client is held between the two.
+	// These servers send their address before they listen.
+	return startHeld(t, clientEnd, command, "dat_ep_connect", func() { server.Await(`waiting for connect(\[0\])? request`) })
+}
+
+// startHeld starts a client that cannot make the call until await has returned.
+func startHeld(t *testing.T, clientEnd end, command []string, call string, await func()) *testenv.Process {
 	conf, err := os.Open(clientEnd.conf)
 	require.NoError(t, err)
 	defer conf.Close()
 	require.NoError(t, syscall.Flock(int(conf.Fd()), syscall.LOCK_EX))
 	clientEnd.preload = append([]string{filepath.Join(folder, holder)}, clientEnd.preload...)
-	client := clientEnd.start(t, command...)
-	server.Await(`waiting for connect(\[0\])? request`)
+	client := clientEnd.start(t, slices.Concat([]string{"HOLD=" + call}, command)...)
+	await()
 	return client
 }
 
