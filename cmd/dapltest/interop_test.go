@@ -3,7 +3,6 @@
 package main
 
 import (
-	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -46,7 +45,7 @@ func startC(t *testing.T, line string) *testenv.Process {
 func cleanOutput(t *testing.T, p *testenv.Process, excused ...string) string {
 	t.Helper()
 	assert.Zero(t, p.Wait())
-	output := p.Output()
+	output := testenv.WithoutQuitRace(p.Output())
 	for _, text := range excused {
 		output = strings.ReplaceAll(output, text, "")
 	}
@@ -92,18 +91,8 @@ func visitCServer(t *testing.T, goSide, cSide testenv.Adapter, kind string) stri
 		}
 	}
 	pass(t, "-T Q"+reach(goSide, qualifier))
-	if cSide != testenv.IWARP {
-		return cleanOutput(t, c)
-	}
-	// A client that asks the server to quit hangs up as soon as it has the answer. If soft
-	// iWARP has yet to complete that send, it fails it, although it has arrived.
-	assert.Zero(t, c.Wait())
-	assert.NotRegexp(t, complaint, answerToQuitFailed.ReplaceAllString(c.Output(), ""))
-	return c.Output()
+	return cleanOutput(t, c)
 }
-
-var answerToQuitFailed = regexp.MustCompile(`.*DTO completion ERR: status 2, op OP_SEND.*\n|.*Server_Info_Send-reaping.*\n|` +
-	`.*disconn_event_wait DAT_CONNECTION_EVENT_BROKEN\n(?:.*async_event.*\n)?DT_cs_Server: bad disconnect event\n`)
 
 func TestCClientWithGoServer(t *testing.T) {
 	eachPair(t, func(t *testing.T, goSide, cSide testenv.Adapter) {

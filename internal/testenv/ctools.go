@@ -1,6 +1,9 @@
 package testenv
 
-import "testing"
+import (
+	"regexp"
+	"testing"
+)
 
 // CProvider is C uDAPL's own library.
 const CProvider = "libdaplofa.so.2"
@@ -15,4 +18,22 @@ const KeepCProvider = "libdat2.so.2:" + CProvider
 func StartC(t testing.TB, tool string, args ...string) *Process {
 	t.Helper()
 	return start(t, Tool(t, "stdbuf"), append([]string{"-oL", Tool(t, tool)}, args...), []string{"LD_PRELOAD=" + KeepCProvider})
+}
+
+var (
+	lastSendFailed = regexp.MustCompile(`.*(?:Client_Cmd|Server_Info)_Send-reaping.*\n`)
+	// Soft iWARP fails such a send where soft RoCE flushes it, and so breaks the connection.
+	brokenByLastSend = regexp.MustCompile(`.*DTO completion ERR: status 2, op OP_SEND.*\n|` +
+		`.*disconn_event_wait DAT_CONNECTION_EVENT_BROKEN\n(?:.*async_event.*\n)?DT_cs_Server: bad disconnect event\n`)
+)
+
+// WithoutQuitRace returns the output of C's dapltest on a kernel device, less what it says
+// when it loses a race of its own. In -T Q each end hangs up as soon as it is done, and the
+// other's last send, which has arrived, may not have completed by then. Before any other
+// test that failure would also keep the test from running.
+func WithoutQuitRace(output string) string {
+	if !lastSendFailed.MatchString(output) {
+		return output
+	}
+	return brokenByLastSend.ReplaceAllString(lastSendFailed.ReplaceAllString(output, ""), "")
 }

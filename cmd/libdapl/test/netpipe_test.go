@@ -65,6 +65,6 @@ func netPIPE(t *testing.T, library string, adapter testenv.Adapter, mode string)
 	require.Zero(t, client.Wait())
 	require.Zero(t, server.Wait())
 	assert.Regexp(t, `2\d{5} bytes.*Integrity check passed`, client.Output())
-	assertNoComplaint(t, client)
-	assertNoComplaint(t, server)
+	assertNoComplaint(t, client.Output())
+	assertNoComplaint(t, server.Output())
 }

@@ -120,7 +120,7 @@ func (r toolRun) between(t *testing.T, serverEnd, clientEnd end) {
 	for _, side := range []*testenv.Process{client, server} {
 		require.Zero(t, side.Wait())
 		assert.Contains(t, side.Output(), success)
-		assertNoComplaint(t, side)
+		assertNoComplaint(t, side.Output())
 	}
 }
 
@@ -154,21 +154,26 @@ func startHeld(t *testing.T, clientEnd end, command []string, call string, await
 func dapltest(t *testing.T, serverEnd, clientEnd end, test []string) {
 	server := serverEnd.start(t, "stdbuf", "-oL", "dapltest", "-T", "S", "-D", entryName)
 	server.Await("Service Point Ready")
+	check := func(process *testenv.Process) string {
+		require.Zero(t, process.Wait())
+		output := process.Output()
+		if serverEnd.Kernel() {
+			output = testenv.WithoutQuitRace(output)
+		}
+		assertNoComplaint(t, output)
+		return output
+	}
 	run := func(kind string, flags ...string) string {
-		client := clientEnd.start(t, slices.Concat([]string{"dapltest", "-T", kind, "-s", serverEnd.Addr.String(), "-D", entryName}, flags)...)
-		require.Zero(t, client.Wait())
-		assertNoComplaint(t, client)
-		return client.Output()
+		return check(clientEnd.start(t, slices.Concat([]string{"dapltest", "-T", kind, "-s", serverEnd.Addr.String(), "-D", entryName}, flags)...))
 	}
 	assert.Regexp(t, "Total WQE|Bandwidth", run(test[0], test[1:]...))
 	run("Q")
-	require.Zero(t, server.Wait())
-	assertNoComplaint(t, server)
+	check(server)
 }
 
-func assertNoComplaint(t *testing.T, process *testenv.Process) {
+func assertNoComplaint(t *testing.T, output string) {
 	t.Helper()
-	assert.NotRegexp(t, `(?i)\berr(or)?\b|fail`, process.Output())
+	assert.NotRegexp(t, `(?i)\berr(or)?\b|fail`, output)
 }
 
 func TestDapltestLimits(t *testing.T) {
@@ -185,7 +190,7 @@ func TestDapltestLimits(t *testing.T) {
 				process := newEnd(t, library, adapter).start(t, "dapltest", "-T", "L", "-D", entryName, "-w", "8", "-m", "60", "limit_"+kind)
 				require.Zero(t, process.Wait())
 				assert.Regexp(t, `(opened|created|per EP): 60\b`, process.Output())
-				assertNoComplaint(t, process)
+				assertNoComplaint(t, process.Output())
 			})
 		}
 	})
