@@ -48,20 +48,31 @@ func NewVeth(t testing.TB, mtu int) Veth {
 	return v
 }
 
-// Lossy is netem's words for 1% loss and 1% reordering.
-const Lossy = "loss 1% delay 1ms reorder 99%"
-
 // Impair has netem treat each packet, in both directions, until the test ends.
 func (v Veth) Impair(t testing.TB, netem string) {
 	t.Helper()
-	// netem would otherwise lose or keep a whole batch of segments.
-	add, remove := "ip link set dev X gso_max_segs 1; tc qdisc add dev X root netem "+netem, "tc qdisc del dev X root"
-	both := func(command string) {
-		v.AtKernel(t, func() { Run(t, "sh", "-ec", strings.ReplaceAll(command, "X", v.Kernel.Interface)) })
-		v.AtEmbedded(t, func() { Run(t, "sh", "-ec", strings.ReplaceAll(command, "X", v.Embedded.Interface)) })
+	impair(t, v.AtKernel, v.Kernel, netem)
+	impair(t, v.AtEmbedded, v.Embedded, netem)
+}
+
+// makeLossy loses 1% of the packets each way, and reorders 1% of those that the kernel sends. It
+// reorders none of the others, since a late ACK amid a read's responses breaks soft RoCE.
+func (v *Veth) makeLossy(t testing.TB) {
+	t.Helper()
+	impair(t, v.AtKernel, v.Kernel, "loss 1% delay 1ms reorder 99%")
+	impair(t, v.AtEmbedded, v.Embedded, "loss 1%")
+	v.LosesPackets = true
+}
+
+// impair has netem treat what one end sends.
+func impair(t testing.TB, at func(testing.TB, func()), end Adapter, netem string) {
+	t.Helper()
+	run := func(command string) {
+		at(t, func() { Run(t, "sh", "-ec", strings.ReplaceAll(command, "X", end.Interface)) })
 	}
-	both(add)
-	t.Cleanup(func() { both(remove) })
+	// netem would otherwise lose or keep a whole batch of segments.
+	run("ip link set dev X gso_max_segs 1; tc qdisc add dev X root netem " + netem)
+	t.Cleanup(func() { run("tc qdisc del dev X root") })
 }
 
 // AtEmbedded calls start so that the processes and sockets that it makes are at the embedded end.
@@ -98,14 +109,17 @@ func inNamespace(t testing.TB, path string, start func()) {
 func EachVeth(t *testing.T, test func(*testing.T, Veth)) {
 	type cable struct {
 		mtu   int
-		netem string
+		lossy bool
 	}
-	for _, c := range SampleOrAll([]cable{{1500, ""}}, []cable{{9000, ""}, {1500, ""}, {9000, Lossy}, {1500, Lossy}}) {
-		t.Run(strings.TrimSpace(fmt.Sprint("MTU ", c.mtu, " ", c.netem)), func(t *testing.T) {
+	for _, c := range SampleOrAll([]cable{{1500, false}}, []cable{{9000, false}, {1500, false}, {9000, true}, {1500, true}}) {
+		name := fmt.Sprint("MTU ", c.mtu)
+		if c.lossy {
+			name += " lossy"
+		}
+		t.Run(name, func(t *testing.T) {
 			v := NewVeth(t, c.mtu)
-			if c.netem != "" {
-				v.Impair(t, c.netem)
-				v.LosesPackets = true
+			if c.lossy {
+				v.makeLossy(t)
 			}
 			test(t, v)
 		})
