@@ -51,27 +51,34 @@ func NewVeth(t testing.TB, mtu int) Veth {
 // Impair has netem treat each packet, in both directions, until the test ends.
 func (v Veth) Impair(t testing.TB, netem string) {
 	t.Helper()
-	impair(t, v.AtKernel, v.Kernel, netem)
-	impair(t, v.AtEmbedded, v.Embedded, netem)
+	shape(t, v.AtKernel, v.Kernel, "tc qdisc add dev X root netem "+netem)
+	shape(t, v.AtEmbedded, v.Embedded, "tc qdisc add dev X root netem "+netem)
 }
 
-// makeLossy loses 1% of the packets each way, and reorders 1% of those that the kernel sends. It
-// reorders none of the others, since a late ACK amid a read's responses breaks soft RoCE.
+// makeLossy loses 1% of the packets each way, and reorders 1% of those that the kernel sends.
+// It spares the peers two things that no sender could mend. A late ACK amid a read's responses
+// breaks soft RoCE, so nothing is reordered on the way there. And C's tools exit before their
+// kernel would repeat a DREQ, so over IPv4 that packet always arrives.
 func (v *Veth) makeLossy(t testing.TB) {
 	t.Helper()
-	impair(t, v.AtKernel, v.Kernel, "loss 1% delay 1ms reorder 99%")
-	impair(t, v.AtEmbedded, v.Embedded, "loss 1%")
+	// Offsets are from the IP header: the opcode of a datagram, and its MAD's attribute.
+	const isDREQ = "match u8 0x64 0xff at 28 match u16 0x15 0xffff at 64"
+	shape(t, v.AtKernel, v.Kernel, `
+		tc qdisc add dev X root handle 1: prio bands 2 priomap 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0
+		tc qdisc add dev X parent 1:1 netem loss 1% delay 1ms reorder 99%
+		tc filter add dev X parent 1: protocol ip u32 `+isDREQ+" flowid 1:2")
+	shape(t, v.AtEmbedded, v.Embedded, "tc qdisc add dev X root netem loss 1%")
 	v.LosesPackets = true
 }
 
-// impair has netem treat what one end sends.
-func impair(t testing.TB, at func(testing.TB, func()), end Adapter, netem string) {
+// shape runs tc's commands for what one end sends, with X for its interface.
+func shape(t testing.TB, at func(testing.TB, func()), end Adapter, commands string) {
 	t.Helper()
 	run := func(command string) {
 		at(t, func() { Run(t, "sh", "-ec", strings.ReplaceAll(command, "X", end.Interface)) })
 	}
 	// netem would otherwise lose or keep a whole batch of segments.
-	run("ip link set dev X gso_max_segs 1; tc qdisc add dev X root netem " + netem)
+	run("ip link set dev X gso_max_segs 1; " + commands)
 	t.Cleanup(func() { run("tc qdisc del dev X root") })
 }
 

@@ -90,12 +90,9 @@ func serveRping(t *testing.T, v testenv.Veth) {
 			p.Done(dat.OpSend, 0)
 		}
 	}
-	assert.Zero(t, client.Wait())
-	if v.LosesPackets { // The client exits before its kernel can repeat a lost DREQ.
-		require.NoError(t, p.Disconnect(dat.Abrupt))
-	}
 	_, final := p.UntilFinal()
 	assert.Equal(t, dat.Disconnected, final.Number)
+	assert.Zero(t, client.Wait())
 	assert.NotContains(t, client.Output(), "mismatch")
 }
 
