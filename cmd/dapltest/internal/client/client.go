@@ -108,7 +108,7 @@ func (c *Client) run(ctx context.Context, command wire.Command, prepare func(*li
 			return fmt.Errorf("the server reports %q", verdict.Reason)
 		}
 	}
-	return conn.Group.Hangup()
+	return conn.Group.Leave(c.Welcome.Peer)
 }
 
 // withServersAccount adds to a test's failure what a Go server has to say about it.

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
+	"github.com/udapl/udapl/cmd/dapltest/internal/wire"
 	"github.com/udapl/udapl/cmd/internal/cli"
 	"github.com/udapl/udapl/dat"
 	"github.com/udapl/udapl/evd"
@@ -81,6 +83,24 @@ func (g *Group) Hangup() error {
 		}
 	}
 	return g.AwaitHangup()
+}
+
+// cServerTime is how long a C server has to hang up: enough for soft RoCE to repeat a send three times.
+const cServerTime = 2 * time.Second
+
+// Leave is Hangup for a client whose test has passed. A C server gets to hang up first, which it
+// does once its last send has completed. If that send's ACK is lost, a disconnect from this side
+// flushes the send, and the server then fails or crashes.
+func (g *Group) Leave(server wire.Peer) error {
+	if !server.Extended() {
+		g.waiter.SetTimeout(cServerTime)
+		err := g.AwaitHangup()
+		g.waiter.SetTimeout(g.session.Adapter.Timeout)
+		if !errors.Is(err, dat.ErrTimeoutExpired) {
+			return err
+		}
+	}
+	return g.Hangup()
 }
 
 // AwaitHangup waits until every connection has ended, in whatever way.

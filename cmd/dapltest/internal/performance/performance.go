@@ -142,7 +142,7 @@ func (c *Client) Run(to link.Target, server wire.Peer, progress *cli.Progress) (
 	if err := c.conn.Send(make([]byte, wire.SlotSize)); err != nil {
 		return Result{}, err
 	}
-	return result, c.conn.Group.Hangup()
+	return result, c.conn.Group.Leave(server)
 }
 
 func (c *Client) measureBandwidth(result *Result) error {

@@ -143,7 +143,7 @@ func (t *Test) Run(to link.Target, server wire.Peer, progress *cli.Progress) (Re
 		if err := thread.sendSync(); err != nil {
 			return err
 		}
-		return thread.group.Hangup()
+		return thread.group.Leave(server)
 	})
 	return t.result(elapsed.longest), err
 }

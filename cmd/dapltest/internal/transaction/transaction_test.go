@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -147,5 +148,24 @@ func TestIterationsAllocateNothing(t *testing.T) {
 	const iterations = 1000
 	for _, validate := range []bool{false, true} {
 		assert.Less(t, allocations(1+iterations, validate)-allocations(1, validate), iterations/2)
+	}
+}
+
+// This server never hangs up, so the client must first wait for it, and then do so itself.
+func TestClientGivesACServerTimeToHangUp(t *testing.T) {
+	op := wire.Op{Initiator: wire.Client, Transfer: wire.Transfer{Kind: wire.Write, SegmentSize: 8, Segments: 1}}
+	tests, server := pair(t, wire.Transaction{Iterations: 1, Ops: []wire.Op{op}})
+	c := wire.Self
+	c.Extension = 0
+	served := make(chan error, 1)
+	go func() { served <- tests[wire.Server].Serve(c) }()
+
+	start := time.Now()
+	_, err := tests[wire.Client].Run(server, c, nil)
+	require.NoError(t, err)
+	assert.Greater(t, time.Since(start), time.Second)
+	require.NoError(t, <-served)
+	for _, test := range tests {
+		require.NoError(t, test.session.Close())
 	}
 }
