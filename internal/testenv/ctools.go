@@ -29,8 +29,8 @@ var (
 
 // WithoutQuitRace returns the output of C's dapltest on a kernel device, less what it says
 // when it loses a race of its own. In -T Q each end hangs up as soon as it is done, and the
-// other's last send, which has arrived, may not have completed by then. Before any other
-// test that failure would also keep the test from running.
+// other's last send, which has arrived, may not have completed by then. In any other test
+// that failure still shows: a client prints no figures, and a server takes no more clients.
 func WithoutQuitRace(output string) string {
 	if !lastSendFailed.MatchString(output) {
 		return output

@@ -54,8 +54,10 @@ func (g *Group) Own(object io.Closer) { g.owned = append(g.owned, object) }
 func (g *Group) SetPolling(poll bool) { g.waiter.Poll = poll }
 
 // WaitWithoutLimit lifts the time limit from the group's waits until restore is called.
-func (g *Group) WaitWithoutLimit() (restore func()) {
-	g.waiter.SetTimeout(0)
+func (g *Group) WaitWithoutLimit() (restore func()) { return g.limitWaits(0) }
+
+func (g *Group) limitWaits(limit time.Duration) (restore func()) {
+	g.waiter.SetTimeout(limit)
 	return func() { g.waiter.SetTimeout(g.session.Adapter.Timeout) }
 }
 
@@ -93,9 +95,9 @@ const cServerTime = 2 * time.Second
 // flushes the send, and the server then fails or crashes.
 func (g *Group) Leave(server wire.Peer) error {
 	if !server.Extended() {
-		g.waiter.SetTimeout(cServerTime)
+		restore := g.limitWaits(cServerTime)
 		err := g.AwaitHangup()
-		g.waiter.SetTimeout(g.session.Adapter.Timeout)
+		restore()
 		if !errors.Is(err, dat.ErrTimeoutExpired) {
 			return err
 		}

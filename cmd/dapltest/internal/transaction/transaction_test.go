@@ -155,8 +155,7 @@ func TestIterationsAllocateNothing(t *testing.T) {
 func TestClientGivesACServerTimeToHangUp(t *testing.T) {
 	op := wire.Op{Initiator: wire.Client, Transfer: wire.Transfer{Kind: wire.Write, SegmentSize: 8, Segments: 1}}
 	tests, server := pair(t, wire.Transaction{Iterations: 1, Ops: []wire.Op{op}})
-	c := wire.Self
-	c.Extension = 0
+	var c wire.Peer // without the extension, as C is
 	served := make(chan error, 1)
 	go func() { served <- tests[wire.Server].Serve(c) }()
 
