@@ -62,14 +62,19 @@ const char *udapl_driver_file(struct ibv_context *context)
 	return file_of(context->ops.poll_cq);
 }
 
-_Bool udapl_on_first_heap(void)
+uintptr_t udapl_thread_heap(void)
 {
 	/* A small block could come from the thread's cache, and so from any heap. */
 	void *block = malloc(4096);
-	_Bool first = (uintptr_t)block < (uintptr_t)sbrk(0);
+	uintptr_t address = (uintptr_t)block;
 
 	free(block);
-	return first;
+	return address;
+}
+
+uintptr_t udapl_first_heap_end(void)
+{
+	return (uintptr_t)sbrk(0);
 }
 
 _Bool udapl_pages_on_demand(struct ibv_context *context)

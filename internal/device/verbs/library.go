@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -126,25 +125,6 @@ func (l deviceList) free() {
 // deviceName asks the kernel first, because libibverbs keeps the name that it first saw.
 func deviceName(dev *C.struct_ibv_device) string {
 	return cmp.Or(kernelName(C.GoString(&dev.dev_name[0])), C.GoString(&dev.name[0]))
-}
-
-// threadsToTry bounds offFirstHeap's search, since a process may have no other heap.
-const threadsToTry = 16
-
-// offFirstHeap runs f on a thread that does not allocate from the first C heap, which lies
-// far from the others. Before release 52, librdmacm sorts devices by the difference of their
-// addresses, cut to 32 bits, and loses a device for good if that overflows. The first thread
-// has that heap, and others share it once there are more threads than heaps.
-func offFirstHeap(tries int, f func()) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if tries == 1 || !C.udapl_on_first_heap() {
-		f()
-		return
-	}
-	var other sync.WaitGroup
-	other.Go(func() { offFirstHeap(tries-1, f) })
-	other.Wait()
 }
 
 // check makes an error of a call's status.

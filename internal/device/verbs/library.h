@@ -106,8 +106,10 @@ static inline int ibv_destroy_qp_blocking(struct ibv_qp *qp)
 const char *udapl_verbs_file(void);
 const char *udapl_driver_file(struct ibv_context *context);
 
-/* Reports whether malloc serves the calling thread from the heap that brk extends. */
-_Bool udapl_on_first_heap(void);
+/* An address in the heap from which malloc serves the calling thread. */
+uintptr_t udapl_thread_heap(void);
+/* The program break. */
+uintptr_t udapl_first_heap_end(void);
 
 enum { LOADED, LOADED_BEFORE, NO_LIBRARY, NO_SYMBOL };
 
