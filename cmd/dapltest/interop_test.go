@@ -45,7 +45,7 @@ func startC(t *testing.T, line string) *testenv.Process {
 func cleanOutput(t *testing.T, p *testenv.Process, excused ...string) string {
 	t.Helper()
 	assert.Zero(t, p.Wait())
-	output := testenv.WithoutQuitRace(p.Output())
+	output := p.Output()
 	for _, text := range excused {
 		output = strings.ReplaceAll(output, text, "")
 	}

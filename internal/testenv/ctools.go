@@ -21,16 +21,17 @@ func StartC(t testing.TB, tool string, args ...string) *Process {
 }
 
 var (
-	lastSendFailed = regexp.MustCompile(`.*(?:Client_Cmd|Server_Info)_Send-reaping.*\n`)
+	lastSendFailed = regexp.MustCompile(`.*(?:Client_Cmd|Server_Info)_Send-reaping.*status = (?:FAILURE|LengthError)\n`)
 	// Soft iWARP fails such a send where soft RoCE flushes it, and so breaks the connection.
 	brokenByLastSend = regexp.MustCompile(`.*DTO completion ERR: status 2, op OP_SEND.*\n|` +
 		`.*disconn_event_wait DAT_CONNECTION_EVENT_BROKEN\n(?:.*async_event.*\n)?DT_cs_Server: bad disconnect event\n`)
 )
 
 // WithoutQuitRace returns the output of C's dapltest on a kernel device, less what it says
-// when it loses a race of its own. In -T Q each end hangs up as soon as it is done, and the
+// when it loses a race against itself. In -T Q a C end hangs up as soon as it is done, and the
 // other's last send, which has arrived, may not have completed by then. In any other test
 // that failure still shows: a client prints no figures, and a server takes no more clients.
+// A Go end waits, so a test that has one must not use this.
 func WithoutQuitRace(output string) string {
 	if !lastSendFailed.MatchString(output) {
 		return output
