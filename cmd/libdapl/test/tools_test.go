@@ -132,7 +132,7 @@ func (r toolRun) startClient(t *testing.T, server *testenv.Process, clientEnd en
 	}
 	awaitListener(t, server, sideChannel)
 	if r.tool == "dtestcm" {
-		// Its server takes the first events for ESTABLISHED unseen, but connections' events have no order between them.
+		// Its server assumes that its first events are all ESTABLISHED, but one connection's DISCONNECTED may come earlier.
 		return startHeld(t, clientEnd, command, "dat_ep_disconnect", func() { server.Await("CONNECTED on Server") })
 	}
 	// These servers send their address before they listen.
