@@ -97,7 +97,7 @@ func visitCServer(t *testing.T, goSide, cSide testenv.Adapter, kind string) stri
 func TestCClientWithGoServer(t *testing.T) {
 	eachPair(t, func(t *testing.T, goSide, cSide testenv.Adapter) {
 		if cSide == testenv.IWARP {
-			testenv.WithoutTimeWait(t)
+			testenv.ClearPortsForC(t)
 		}
 		s := startServer(t, goSide)
 		runC := func(test string) string {

@@ -86,7 +86,7 @@ func withAndWithoutCRC(t *testing.T, test func(*testing.T, *pinger)) {
 }
 
 func TestServesRpingOnSoftIWARP(t *testing.T) {
-	testenv.WithoutTimeWait(t)
+	testenv.ClearPortsForC(t)
 	withAndWithoutCRC(t, func(t *testing.T, p *pinger) {
 		point, err := p.adapter.Listen(0, p.events, ia.ListenOptions{})
 		require.NoError(t, err)

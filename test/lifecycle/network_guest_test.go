@@ -157,6 +157,7 @@ func TestDeviceRemoval(t *testing.T) {
 
 func TestCClientSeesARedirectAsARejection(t *testing.T) {
 	const dapltestQualifier = 62000
+	testenv.ClearPortsForC(t)
 	for _, adapter := range []testenv.Adapter{testenv.RoCE, testenv.IWARP} {
 		t.Run(adapter.Label, func(t *testing.T) {
 			h := rig.Open(t, adapter, ia.Config{})

@@ -29,7 +29,7 @@ func runCases(t *testing.T, kind, library string, adapter testenv.Adapter) {
 			if !adapter.Kernel() {
 				t.Parallel()
 			}
-			testenv.WithoutTimeWait(t)
+			testenv.ClearPortsForC(t)
 			process := newEnd(t, library, adapter).start(t, check, name)
 			status := process.Wait()
 			if status == lacksCapability {

@@ -51,7 +51,7 @@ func runInUserNamespace() (status int, ran bool) {
 func isolate(t *testing.T) {
 	t.Helper()
 	if testenv.InGuest {
-		testenv.WithoutTimeWait(t)
+		testenv.ClearPortsForC(t)
 		return
 	}
 	t.Parallel()
@@ -60,6 +60,7 @@ func isolate(t *testing.T) {
 		testenv.Missing(t, "cannot make a network namespace, which needs root or user namespaces: %v", err)
 	}
 	testenv.Run(t, "ip", "link", "set", "lo", "up")
+	testenv.PickLowPorts(t)
 }
 
 // awaitListener waits for a program that prints nothing when it listens on a TCP port.

@@ -71,10 +71,7 @@ func (p pairing) String() string {
 }
 
 func (p pairing) start(t *testing.T, program, cFlags, goFlags string) (goTool *tool, c *testenv.Process) {
-	// C's client picks its own port, and its server always takes the same one.
-	if p.cSide == testenv.IWARP {
-		testenv.WithoutTimeWait(t)
-	}
+	testenv.ClearPortsForC(t)
 	if p.goSide == testenv.IWARP.Name && !p.goServes {
 		testenv.SkipEagerCServer(t)
 	}

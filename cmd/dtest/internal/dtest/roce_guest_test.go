@@ -31,6 +31,7 @@ func TestEmbeddedRoCEAgainstC(t *testing.T) {
 }
 
 func passOverVeth(t *testing.T, v testenv.Veth, flags string, goServes bool) {
+	testenv.ClearPortsForC(t)
 	var goTool, c *testenv.Process
 	startGo := func(role string) {
 		v.AtEmbedded(t, func() { goTool = spawn(t, role+" -P "+v.Embedded.Name+" "+flags) })
